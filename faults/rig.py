@@ -21,8 +21,8 @@ from stack.redises import Cluster, Sentinel, Single
 from stack.relay import Relay
 from stack.topics import Topic
 from unstale.errors import UnavailableError
-from unstale.protocol.layout import Layout
-from unstale.protocol.store import Store
+from unstale.store.client import Store
+from unstale.store.layout import Layout
 
 TOPOLOGIES = ("single", "sentinel", "cluster")
 PATIENCE_S = 180

@@ -15,7 +15,7 @@ from stack.daemons import eventually
 from stack.ports import HOST, unused_ports
 from stack.processes import Processes
 from stack.programs import MARIADB, MYSQL, environment, folder_of, last_lines, run
-from unstale.database import open_engine
+from unstale.databases.engine import open_engine
 
 PROGRAMS = {"mysql": MYSQL, "mariadb": MARIADB}
 PASSWORD = "teller"

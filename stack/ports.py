@@ -7,7 +7,7 @@ from dataclasses import asdict, dataclass, fields
 from typing import Self
 
 from stack import ROOT, StackError
-from unstale.daemon.settings import OPTIONS, variable
+from unstale.settings import OPTIONS, variable
 
 HOST = "127.0.0.1"
 

@@ -11,7 +11,7 @@ from unstale.cache.observing import Observation
 from unstale.cache.scope import depends_on
 from unstale.cache.sync import Cache
 from unstale.errors import CircuitOpenError, OverloadedError
-from unstale.protocol.template import name
+from unstale.rules.template import name
 
 __all__ = [
     "AsyncCache",

@@ -1,3 +1,3 @@
-from unstale.cli import main
+from unstale.commands import main
 
 main(prog_name="unstale")

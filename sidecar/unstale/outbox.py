@@ -5,10 +5,9 @@ from collections.abc import Mapping
 from inspect import iscoroutinefunction
 from typing import Any
 
-from unstale.protocol import preview
-from unstale.protocol.events import BadEventError
-from unstale.protocol.mapper import MAX_OUTBOX_BYTES
-from unstale.protocol.spelling import spell
+from unstale.events import BadEventError, intake
+from unstale.rules.mapper import MAX_OUTBOX_BYTES
+from unstale.rules.spelling import spell
 
 __all__ = ["write", "write_async"]
 
@@ -85,7 +84,7 @@ def _checked(event: Mapping[str, object]) -> str:
             f"the event has {size} bytes, and the limit is {MAX_OUTBOX_BYTES}; write several"
         )
     try:
-        preview.accept({"outbox": [{"event": text, "prefixes": [""]}]})
+        intake.accept({"outbox": [{"event": text, "prefixes": [""]}]})
     except BadEventError as error:
         raise ValueError(str(error)) from None
     return text

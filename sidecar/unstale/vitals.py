@@ -1,6 +1,8 @@
 """What a loop tells the health checks and the log about itself."""
 
+import threading
 import time
+from collections.abc import Callable
 
 import structlog
 from prometheus_client import Counter
@@ -12,6 +14,9 @@ _REPEAT_S = 30
 _ERRORS = Counter("unstale_errors", "Failed calls to a service, which are retried.", ["service"])
 for _service in ("connect", "database", "kafka", "redis", "sqs"):
     _ERRORS.labels(_service)  # rate() misses the first error of a series that begins with it.
+
+Loop = Callable[[threading.Event], None]
+"""A loop runs on a thread of its own, until the event is set."""
 
 
 class Vitals:

@@ -9,12 +9,12 @@ import pytest
 
 from stack.caches import await_gone, put
 from stack.daemons import eventually
-from unstale.aws.consumer import Consumer
-from unstale.aws.queue import Queue, QueueError
-from unstale.aws.reader import Reader
-from unstale.daemon import loading
 from unstale.errors import InputError
-from unstale.protocol.store import Store
+from unstale.settings import loading
+from unstale.store.client import Store
+from unstale.worker.sqs.consumer import Consumer
+from unstale.worker.sqs.queue import Queue, QueueError
+from unstale.worker.sqs.reader import Reader
 
 
 def answer(status, **reply):
@@ -39,7 +39,7 @@ def consume(settings, server):
         for action, hook in ({"ReceiveMessage": poll} | hooks).items():
             client._client.meta.events.register(f"before-call.sqs.{action}", hook)
         store = Store(loaded.redis_url, loaded.layout)
-        loops = Consumer(client, Reader(loaded, store, lambda: None)).loops
+        loops = Consumer(client, Reader(loaded.passes(store, lambda: None), None)).loops
         threads.extend(threading.Thread(target=each, args=[stop]) for each in loops.values())
         for thread in threads:
             thread.start()
@@ -101,7 +101,7 @@ def test_a_backlog_goes_in_calls_of_at_most_ten(server, make_queue, consume):
 
 
 def test_nothing_is_received_while_too_much_is_held(monkeypatch, make_queue, consume):
-    monkeypatch.setattr("unstale.aws.keeper._MAX_MESSAGES", 10)
+    monkeypatch.setattr("unstale.worker.sqs.acknowledger._MAX_MESSAGES", 10)
     queue, at_delete = make_queue(), []
     queue.send(*[{"v": 1, "keys": ["a"]}] * 11)
     consume(queue, 0.2, DeleteMessageBatch=lambda **_: at_delete.append(queue.counts))
@@ -112,8 +112,8 @@ def test_nothing_is_received_while_too_much_is_held(monkeypatch, make_queue, con
 def test_an_outage_longer_than_the_visibility_timeout_costs_no_receive(
     monkeypatch, make_queue, own_redis, consume
 ):
-    monkeypatch.setattr("unstale.aws.consumer._MIN_VISIBILITY_S", 2)
-    monkeypatch.setattr("unstale.aws.queue._WAIT_S", 1)
+    monkeypatch.setattr("unstale.worker.sqs.consumer._MIN_VISIBILITY_S", 2)
+    monkeypatch.setattr("unstale.worker.sqs.queue._WAIT_S", 1)
     queue, received = make_queue(tries=1), []
     queue.send({"v": 1, "keys": ["held"]})
 

@@ -5,12 +5,12 @@ import json
 import pytest
 from structlog.testing import capture_logs
 
-from unstale.aws import rulefile
-from unstale.aws.dynamodb import Tables
-from unstale.aws.envelopes import unwrap
 from unstale.errors import InputError
-from unstale.protocol.events import BadEventError
-from unstale.protocol.rules import rules_in
+from unstale.events import BadEventError
+from unstale.events.dynamodb import Tables
+from unstale.events.envelopes import unwrap
+from unstale.rules.rule import rules_in
+from unstale.settings import dynamodb_rules
 
 EVENT = {"v": 1, "keys": ["a"]}
 RULE = {"rules": "r", "rules.r.table": "app.Orders", "rules.r.keys": "k:{id},x:{x}"}
@@ -161,7 +161,8 @@ def test_a_table_without_a_rule_is_dropped_with_one_warning():
 def test_rules_may_have_a_byte_order_mark_comments_and_a_version(tmp_path):
     text = '// Orders\r\n{"v": 1, ' + json.dumps(RULE)[1:-1] + ",}"
     (tmp_path / "rules.json").write_text(text, encoding="utf-8-sig")
-    source, (rule,) = rulefile.read(tmp_path / "rules.json")
+    tables = dynamodb_rules.read(tmp_path / "rules.json")
+    source, (rule,) = tables.source, tables.rules
     assert (source, rule.table, len(rule.keys)) == ("dynamodb", "app.Orders", 2)
 
 
@@ -186,6 +187,6 @@ def test_a_bad_file_of_rules_is_named_with_its_remedy(tmp_path, text, problem):
     if text is not None:
         path.write_text(text if isinstance(text, str) else json.dumps(RULE | text))
     with pytest.raises(InputError) as raised:
-        rulefile.read(path)
+        dynamodb_rules.read(path)
     assert str(raised.value).startswith(f"{path}: ")
     assert problem in str(raised.value)

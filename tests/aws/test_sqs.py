@@ -127,11 +127,12 @@ def test_without_boto3_everything_else_imports_and_the_command_says_how_to_insta
 import importlib, pkgutil, sys
 sys.modules["boto3"] = sys.modules["botocore"] = None
 import unstale
-own = {"__main__", "aws.queue", "aws.keeper", "aws.consumer", "aws.serve"}
+own = {"__main__",
+    "worker.sqs.queue", "worker.sqs.acknowledger", "worker.sqs.consumer", "daemon.sqs"}
 for each in pkgutil.walk_packages(unstale.__path__, "unstale."):
     if each.name.removeprefix("unstale.") not in own:
         importlib.import_module(each.name)
-unstale.cli.main(["sqs"])
+unstale.commands.main(["sqs"])
 """
     command = [sys.executable, "-c", program]
     done = subprocess.run(command, env=environment({}), capture_output=True, text=True)

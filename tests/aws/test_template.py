@@ -10,7 +10,7 @@ from cfnlint.decode import cfn_yaml
 
 from stack import ROOT
 from unstale.aws import handler
-from unstale.daemon.settings import OPTIONS, variable
+from unstale.settings import OPTIONS, variable
 
 TEMPLATE = ROOT / "deploy/aws/template.yaml"
 

@@ -9,10 +9,10 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from unstale import AsyncCache, Cache
-from unstale.protocol.checkpoint import Advance
-from unstale.protocol.layout import Layout
-from unstale.protocol.store import Store
-from unstale.protocol.watermark import Watermark
+from unstale.store.checkpoint import Advance
+from unstale.store.client import Store
+from unstale.store.layout import Layout
+from unstale.store.watermark import Watermark
 
 
 class Blocking:

@@ -16,13 +16,13 @@ from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_a
 from stack.redises import Cluster
 from unstale import Cache, depends_on
 from unstale.cache.entry import Entry
-from unstale.protocol.checkpoint import CheckpointMovedError
-from unstale.protocol.intake import Intake
-from unstale.protocol.layout import Layout, bucket_of
-from unstale.protocol.store import Store
-from unstale.worker.lane import Lane
+from unstale.events.intake import Intake
+from unstale.kafka.consumer import Partition
+from unstale.store.checkpoint import CheckpointMovedError
+from unstale.store.client import Store
+from unstale.store.layout import Layout, bucket_of
+from unstale.worker.partition import PartitionWorker
 from unstale.worker.passes import Passes
-from unstale.worker.sources.kafka import Partition
 
 COVERS = [{"kind": "tag", "shape": "row:*", "prefix": "row:", "rule": "r"}]
 rows = st.sampled_from("ab")
@@ -85,7 +85,7 @@ class Pipeline:
         self._publish({"source": "bank", "tags": [], "beat": beat, "covers": COVERS})
 
     def receive(self):
-        self.lane = self.lane or Lane(
+        self.lane = self.lane or PartitionWorker(
             self.log, Passes(self.store, Intake(), 0), Partition("log", 0), now=0
         )
         if self.log.position < self.log.oldest:

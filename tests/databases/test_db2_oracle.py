@@ -11,10 +11,10 @@ import pytest
 from stack import ROOT
 from stack.ports import HOST, unused_ports
 from unstale.beat.table import BeatTable, Target
+from unstale.commands.doctor.databases import check_databases
+from unstale.commands.doctor.streams import streams_of
 from unstale.connectors import files
-from unstale.database import open_engine
-from unstale.diagnose.doctor.databases import check_databases
-from unstale.diagnose.doctor.streams import streams_of
+from unstale.databases.engine import open_engine
 from unstale.errors import InputError, UnavailableError
 
 EXAMPLES = ROOT / "examples/connectors"

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from unstale.beat.table import BeatTable, Target
+from unstale.commands.doctor.databases import check_databases
+from unstale.commands.doctor.streams import streams_of
 from unstale.connectors.document import Connector
-from unstale.diagnose.doctor.databases import check_databases
-from unstale.diagnose.doctor.streams import streams_of
 from unstale.errors import UnavailableError
 
 RULES = "transforms.unstale.rules"

@@ -16,9 +16,9 @@ from stack.daemons import eventually
 from stack.ports import HOST, unused_ports
 from stack.processes import Processes
 from stack.programs import POSTGRES_17, folder_of, postgres_account, run
+from unstale.commands.doctor.databases import check_databases
+from unstale.commands.doctor.streams import streams_of
 from unstale.connectors.document import Connector
-from unstale.diagnose.doctor.databases import check_databases
-from unstale.diagnose.doctor.streams import streams_of
 
 
 @pytest.fixture

@@ -12,8 +12,7 @@ import pytest
 from stack import connectors
 from stack.caches import await_applied, await_gone, plain_keys, put
 from stack.daemons import eventually
-from unstale import name
-from unstale.protocol import resources
+from unstale import name, resources
 
 RULES = "transforms.unstale.rules"
 

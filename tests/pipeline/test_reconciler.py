@@ -17,8 +17,8 @@ from unstale.access import ConnectAccess
 from unstale.connectors.loop import Reconciler
 from unstale.connectors.rest import Connect
 from unstale.connectors.writer import Writer
-from unstale.protocol.layout import Layout
-from unstale.protocol.store import Store
+from unstale.store.client import Store
+from unstale.store.layout import Layout
 
 KEYS = "transforms.unstale.rules.customer.keys"
 

@@ -12,8 +12,8 @@ from stack.relay import Relay
 from unstale.access import ConnectAccess
 from unstale.connectors import loop, writer
 from unstale.connectors.rest import Connect
-from unstale.protocol.layout import Layout
-from unstale.protocol.store import Store
+from unstale.store.client import Store
+from unstale.store.layout import Layout
 
 LEASE_S = 1
 

@@ -9,7 +9,8 @@ import pytest
 
 from stack import ROOT, programs
 from stack.daemons import UNSTALE, environment
-from unstale.daemon import loading, settings
+from unstale import settings
+from unstale.settings import loading
 
 FOLDER = ROOT / "deploy/kubernetes"
 

@@ -13,14 +13,14 @@ from prometheus_client import REGISTRY, CollectorRegistry
 import unstale
 from stack import ROOT
 from tests.project import manual
-from unstale.cli import main
-from unstale.daemon import settings
-from unstale.diagnose.status.facts import DatabaseFacts, RedisFacts
-from unstale.diagnose.status.gauges import Gauges
-from unstale.diagnose.status.monitor import Answer
+from unstale import settings
+from unstale.commands import main
+from unstale.events.raw import source as raw
+from unstale.health.facts import DatabaseFacts, RedisFacts
+from unstale.health.gauges import Gauges
+from unstale.health.monitor import Answer
 from unstale.prometheus import PrometheusObserver
-from unstale.protocol import rules
-from unstale.protocol.raw import source as raw
+from unstale.rules import rule
 
 OPTIONS = settings.OPTIONS | settings.flags_for(settings.OPTIONS)
 VARIABLES = {settings.variable(name) for name in (*OPTIONS, "config")}
@@ -56,8 +56,8 @@ def test_every_key_of_the_settings_file_stands_beside_its_variable():
 
 def test_every_setting_of_the_transform_is_documented():
     """Python's list stands for Java's too: `schemas/vectors.json` holds them together."""
-    fixed = rules._FIXED.keys() - set(rules._CONNECTS_OWN)
-    wanted = {*fixed, *(f"rules.R.{field}" for field in rules._RULE_FIELDS)}
+    fixed = rule._FIXED.keys() - set(rule._CONNECTS_OWN)
+    wanted = {*fixed, *(f"rules.R.{field}" for field in rule._RULE_FIELDS)}
     assert not wanted - set(manual.spans("docs/rules.md"))
 
 

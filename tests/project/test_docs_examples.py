@@ -15,11 +15,12 @@ from click.testing import CliRunner
 import unstale
 from stack import ROOT, programs
 from tests.project import manual
-from unstale.cli import main
-from unstale.daemon import loading, settings, tomlfile
-from unstale.protocol.intake import Intake
-from unstale.protocol.mapper import Change, names_for
-from unstale.protocol.rules import rules_in
+from unstale import settings
+from unstale.commands import main
+from unstale.events.intake import Intake
+from unstale.rules.mapper import Change, names_for
+from unstale.rules.rule import rules_in
+from unstale.settings import loading, tomlfile
 
 DEMO = ROOT / "connect/connectors"
 

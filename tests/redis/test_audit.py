@@ -6,10 +6,10 @@ import pytest
 
 from stack.caches import put, put_many
 from stack.ports import HOST, unused_ports
-from unstale.diagnose import audit as auditing
-from unstale.diagnose.audit import Audit, LoaderError, is_same
-from unstale.protocol.layout import Layout
-from unstale.protocol.store import Store
+from unstale.commands.audit import compare as auditing
+from unstale.commands.audit.compare import Audit, LoaderError, is_same
+from unstale.store.client import Store
+from unstale.store.layout import Layout
 
 CACHED = "def load(key):\n    return 'cached'\n"
 

@@ -9,9 +9,9 @@ from stack.caches import plain_keys
 from stack.daemons import eventually
 from stack.programs import JAVA, folder_of, run
 from unstale import name
-from unstale.protocol.layout import Layout
-from unstale.protocol.names import Names
-from unstale.protocol.store import Store
+from unstale.store.client import Store
+from unstale.store.layout import Layout
+from unstale.store.names import Names
 
 
 @pytest.fixture

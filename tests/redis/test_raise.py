@@ -3,7 +3,7 @@ import redis
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
-from unstale.protocol import resources
+from unstale import resources
 
 edges = st.sampled_from([-(2**63), -10, 0, 9, 2**53, 2**63, 2**64 - 3])
 versions = st.builds(int.__add__, edges, st.integers(-2, 2)) | st.integers(-(2**63), 2**64 - 1)

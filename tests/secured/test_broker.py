@@ -8,11 +8,12 @@ from stack.certificates import Authority
 from stack.daemons import eventually
 from stack.ports import HOST
 from stack.secured import PASSWORD
-from unstale.daemon import loading, settings
+from unstale import settings
 from unstale.errors import UnavailableError
-from unstale.worker.sources.kafka import KafkaSource
-from unstale.worker.sources.kafka_clients import Clients
-from unstale.worker.sources.topic_facts import read_topics
+from unstale.kafka.clients import Clients
+from unstale.kafka.consumer import KafkaSource
+from unstale.kafka.topics import read_topics
+from unstale.settings import loading
 
 NO_LOGIN = {"kafka_sasl_mechanism": "", "kafka_sasl_username": "", "kafka_sasl_password_file": ""}
 TLS = NO_LOGIN | {"kafka_security_protocol": "SSL"}

@@ -11,9 +11,10 @@ from stack.certificates import Authority
 from stack.daemons import eventually
 from stack.ports import HOST
 from stack.secured import CONNECT_LOGIN
+from unstale import settings
 from unstale.connectors.rest import Connect
-from unstale.daemon import loading, settings
 from unstale.errors import UnavailableError
+from unstale.settings import loading
 
 
 @pytest.fixture

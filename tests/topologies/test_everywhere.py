@@ -8,12 +8,11 @@ import pytest
 
 from stack.caches import plain_keys, put
 from stack.daemons import eventually
-from unstale import AsyncCache, Cache, depends_on
-from unstale.protocol import resources
-from unstale.protocol.checkpoint import Advance
-from unstale.protocol.layout import Layout
-from unstale.protocol.names import Names
-from unstale.protocol.store import Store
+from unstale import AsyncCache, Cache, depends_on, resources
+from unstale.store.checkpoint import Advance
+from unstale.store.client import Store
+from unstale.store.layout import Layout
+from unstale.store.names import Names
 
 COVERS = [{"kind": kind, "shape": "acct:*", "prefix": "acct:"} for kind in ("tag", "key")]
 KEYS = [f"entry:{number}" for number in range(64)]

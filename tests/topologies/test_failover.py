@@ -11,9 +11,9 @@ from stack.daemons import eventually
 from stack.redises import Single
 from unstale import Cache
 from unstale.errors import UnavailableError
-from unstale.protocol.layout import Layout, bucket_of, slot_of
-from unstale.protocol.names import Names
-from unstale.protocol.store import Store
+from unstale.store.client import Store
+from unstale.store.layout import Layout, bucket_of, slot_of
+from unstale.store.names import Names
 
 on_cluster = pytest.mark.parametrize("shape", ["cluster"], indirect=True)
 KEYS = [f"key:{number}" for number in range(64)]

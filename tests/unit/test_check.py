@@ -4,7 +4,7 @@ import pytest
 from click.testing import CliRunner
 
 from stack import ROOT
-from unstale.cli import main
+from unstale.commands import main
 from unstale.connectors.checks import report
 
 POSTGRES = json.loads((ROOT / "connect/connectors/bank.json").read_text())["config"]

@@ -4,21 +4,21 @@ from pathlib import Path
 import pytest
 
 from stack import connectors
+from unstale.commands.doctor import mysql_facts
+from unstale.commands.doctor.binlog import check_binlog, check_cascades
+from unstale.commands.doctor.binlog_reader import check_reader
+from unstale.commands.doctor.clocks import Offset, check_clocks
+from unstale.commands.doctor.plugins import check_plugins
+from unstale.commands.doctor.postgres_facts import Database, Member, Publication, Slot, Standbys
+from unstale.commands.doctor.publication import check_publication
+from unstale.commands.doctor.redis_facts import Server
+from unstale.commands.doctor.redis_server import check_redis
+from unstale.commands.doctor.replication import check_beat, check_slot, check_wal_level
+from unstale.commands.doctor.standby import check_standby
+from unstale.commands.doctor.streams import streams_of
+from unstale.commands.doctor.tables import check_tables
 from unstale.connectors.document import Connector
-from unstale.diagnose.catalog import Cascade, Catalog, Column, Name, Table
-from unstale.diagnose.doctor import mysql_facts
-from unstale.diagnose.doctor.binlog import check_binlog, check_cascades
-from unstale.diagnose.doctor.binlog_reader import check_reader
-from unstale.diagnose.doctor.clocks import Offset, check_clocks
-from unstale.diagnose.doctor.plugins import check_plugins
-from unstale.diagnose.doctor.postgres_facts import Database, Member, Publication, Slot, Standbys
-from unstale.diagnose.doctor.publication import check_publication
-from unstale.diagnose.doctor.redis_facts import Server
-from unstale.diagnose.doctor.redis_server import check_redis
-from unstale.diagnose.doctor.replication import check_beat, check_slot, check_wal_level
-from unstale.diagnose.doctor.standby import check_standby
-from unstale.diagnose.doctor.streams import streams_of
-from unstale.diagnose.doctor.tables import check_tables
+from unstale.databases.catalog import Cascade, Catalog, Column, Name, Table
 
 COLUMNS = {"id": Column("int8"), "owner": Column("int8"), "weight": Column("float8")}
 ORDERS = Table(Name("public", "orders"), COLUMNS, ["id"], "d", ["id"])

@@ -4,7 +4,7 @@ import pytest
 
 from unstale.connectors import effects
 from unstale.connectors.document import TRANSFORM
-from unstale.protocol.raw.source import JSON, PREFIX
+from unstale.events.raw.source import JSON, PREFIX
 
 EPOCHS = {"epochs": "t:{id}:epoch", "version": "version"}
 OUTBOX = {"events": "event", "prefixes": "order:*,cart:*"}

@@ -6,7 +6,7 @@ import pytest
 from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
-from unstale.protocol import events, resources
+from unstale import events, resources
 
 SCHEMA = resources.schema("event")
 REFERENCE = jsonschema.Draft202012Validator(SCHEMA)

@@ -8,10 +8,10 @@ import pytest
 from unstale.connectors import plan
 from unstale.connectors.files import Wanted
 from unstale.connectors.plan import Held
-from unstale.diagnose.status import hops
-from unstale.diagnose.status.facts import DatabaseFacts, RedisFacts
-from unstale.diagnose.status.gauges import Gauges
-from unstale.diagnose.status.monitor import Answer
+from unstale.health import hops
+from unstale.health.facts import DatabaseFacts, RedisFacts
+from unstale.health.gauges import Gauges
+from unstale.health.monitor import Answer
 
 NOW_MS = 1_800_000_000_000
 CONFIG = {"transforms": "u", "transforms.u.type": "unstale.connect.Invalidate"}

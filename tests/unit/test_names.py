@@ -11,9 +11,10 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from unstale import name
-from unstale.protocol.mapper import Change, names_for
-from unstale.protocol.rules import RulesError, parse_rules
-from unstale.protocol.sweeps import Matcher, Sweep
+from unstale.rules.mapper import Change, names_for
+from unstale.rules.matcher import Matcher
+from unstale.rules.rule import RulesError, parse_rules
+from unstale.rules.sweeps import Sweep
 
 quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 ZONES = st.integers(-720, 840).map(lambda minutes: timezone(timedelta(minutes=minutes)))

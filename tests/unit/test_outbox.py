@@ -14,16 +14,16 @@ from click.testing import CliRunner
 
 from stack import ROOT, connectors
 from unstale import outbox
-from unstale.cli import main
+from unstale.commands import main
+from unstale.commands.doctor.postgres_facts import Database, Member, Publication
+from unstale.commands.doctor.publication import check_publication
+from unstale.commands.doctor.streams import streams_of
+from unstale.commands.doctor.tables import check_tables
+from unstale.commands.explain import rules
 from unstale.connectors.checks import report
 from unstale.connectors.document import Connector
-from unstale.diagnose.catalog import Catalog, Column, Name, Table
-from unstale.diagnose.doctor.postgres_facts import Database, Member, Publication
-from unstale.diagnose.doctor.publication import check_publication
-from unstale.diagnose.doctor.streams import streams_of
-from unstale.diagnose.doctor.tables import check_tables
-from unstale.diagnose.explain import rules
-from unstale.protocol.sweeps import Cover, Sweep
+from unstale.databases.catalog import Catalog, Column, Name, Table
+from unstale.rules.sweeps import Cover, Sweep
 
 EVENT = {"v": 1, "keys": ["order:7"]}
 REQUEST = {"eventType": "CacheInvalidationRequested", "entityType": "Order", "entityId": "O-55"}

@@ -12,10 +12,11 @@ from hypothesis import strategies as st
 from stack import ROOT, maven
 from stack.programs import JAVA, folder_of, run
 from unstale.cache import entry
-from unstale.protocol import stamps
-from unstale.protocol.spelling import Unknown
-from unstale.protocol.sweeps import Matcher, Sweep
-from unstale.protocol.template import MAX_NAME_BYTES, Template, find_column, parse_list
+from unstale.rules.matcher import Matcher
+from unstale.rules.spelling import Unknown
+from unstale.rules.sweeps import Sweep
+from unstale.rules.template import MAX_NAME_BYTES, Template, find_column, parse_list
+from unstale.store import stamps
 
 # Each runtime has its own release of Unicode, and they differ on the case of recent letters.
 OLD_LETTERS = st.characters(codec="utf-8").filter(

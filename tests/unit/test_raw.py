@@ -14,10 +14,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unstale.protocol import events
-from unstale.protocol.intake import Intake
-from unstale.protocol.raw.reader import RawReader
-from unstale.protocol.raw.source import JSON, KEEPS_NULL, parse_source, source_of
+from unstale import events
+from unstale.events.intake import Intake
+from unstale.events.raw.reader import RawReader
+from unstale.events.raw.source import JSON, KEEPS_NULL, parse_source, source_of
 
 RECORDED = defaultdict(list)
 for line in map(json.loads, Path(__file__).with_suffix(".jsonl").read_text().splitlines()):

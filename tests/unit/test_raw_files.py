@@ -7,10 +7,10 @@ import pytest
 from click.testing import CliRunner
 
 from stack import ROOT, connectors
-from unstale.cli import main
+from unstale.commands import main
+from unstale.commands.doctor.streams import streams_of
 from unstale.connectors.document import Connector
-from unstale.diagnose.doctor.streams import streams_of
-from unstale.protocol.raw.source import KEEPS_NULL
+from unstale.events.raw.source import KEEPS_NULL
 
 RULE = "unstale.raw.rules.balance"
 DEMO = connectors.like_the_demo("bank", {})

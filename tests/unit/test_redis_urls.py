@@ -7,9 +7,9 @@ from redis.connection import parse_url
 from redis.crc import key_slot
 
 from unstale import urls
-from unstale.protocol import discovery
-from unstale.protocol.checkpoint import Checkpoint
-from unstale.protocol.layout import SLOTS, Layout, slot_of
+from unstale.store.checkpoint import Checkpoint
+from unstale.store.layout import SLOTS, Layout, slot_of
+from unstale.transport import discovery
 
 hosts = st.sampled_from(["a", "redis-0.cache.svc", "10.0.0.1", "[::1]"])
 places = st.lists(st.tuples(hosts, st.integers(1, 65535)), min_size=1, max_size=3, unique=True)

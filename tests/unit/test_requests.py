@@ -5,10 +5,10 @@ import jsonschema
 import pytest
 
 from stack import ROOT
-from unstale.daemon import loading
+from unstale import resources
 from unstale.errors import InputError
-from unstale.protocol import resources
-from unstale.protocol.events import BadEventError
+from unstale.events import BadEventError
+from unstale.settings import loading
 
 MANUAL = (ROOT / "docs/events.md").read_text()
 REQUEST = json.loads(re.search("```json(.*?)```", MANUAL, re.DOTALL)[1])

@@ -4,10 +4,11 @@ from pathlib import Path
 import pytest
 
 from stack.certificates import Authority
+from unstale import settings
 from unstale.access import ConnectAccess, KafkaAccess
-from unstale.cli import main
-from unstale.daemon import loading, settings
+from unstale.commands import main
 from unstale.errors import InputError
+from unstale.settings import loading
 
 CLEAN = """\
 [kafka]

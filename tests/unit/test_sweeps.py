@@ -4,8 +4,9 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from unstale.protocol.sweeps import Matcher, Sweep
-from unstale.protocol.template import Template
+from unstale.rules.matcher import Matcher
+from unstale.rules.sweeps import Sweep
+from unstale.rules.template import Template
 
 
 def reaches(shape, key):

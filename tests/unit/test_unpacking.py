@@ -16,10 +16,10 @@ from kafka.record.default_records import DefaultRecordBatchBuilder
 from kafka.record.legacy_records import LegacyRecordBatchBuilder
 from kafka.record.util import calc_crc32c
 
-from unstale.protocol import events
-from unstale.protocol.intake import Intake
+from unstale import events
+from unstale.events.intake import Intake
+from unstale.kafka.patches import LeanRecords, Record
 from unstale.worker.batch import Batch
-from unstale.worker.sources.unpacking import LeanRecords, Record
 
 FIELD = st.none() | st.binary(max_size=200) | st.sampled_from([b"x" * 64, b"x" * 8192])
 HEADERS = st.lists(st.tuples(st.text(max_size=5), FIELD), max_size=2)

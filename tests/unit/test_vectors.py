@@ -9,12 +9,11 @@ from uuid import UUID
 
 import pytest
 
-from unstale import name
-from unstale.protocol import events
-from unstale.protocol.intake import Intake
-from unstale.protocol.mapper import Change, names_for
-from unstale.protocol.rules import RulesError, parse_rules
-from unstale.protocol.spelling import Unknown
+from unstale import events, name
+from unstale.events.intake import Intake
+from unstale.rules.mapper import Change, names_for
+from unstale.rules.rule import RulesError, parse_rules
+from unstale.rules.spelling import Unknown
 
 TEXT = (Path(__file__).parents[2] / "schemas/vectors.json").read_text(encoding="utf-8")
 VECTORS = json.loads(re.sub(r"<(\d+)\*(.)>", lambda run: run[2] * int(run[1]), TEXT))

@@ -10,8 +10,8 @@ from stack.caches import calls, put
 from stack.daemons import eventually
 from stack.ports import HOST, unused_ports
 from unstale import Cache
-from unstale.cli import main
-from unstale.diagnose import inspection
+from unstale.commands import main
+from unstale.commands.explain import inspection
 
 DEMO = str(Path(__file__).parents[2] / "connect/connectors")
 KEY = "acct:summary:7"

@@ -10,8 +10,8 @@ from stack.caches import await_applied, await_gone, plain_keys, put
 from stack.daemons import UNSTALE, eventually
 from stack.topics import Topic
 from unstale.access import KafkaAccess
-from unstale.worker.sources.dead_letters import DeadLetters
-from unstale.worker.sources.kafka_clients import Clients
+from unstale.kafka.clients import Clients
+from unstale.kafka.dead_letters import DeadLetters
 
 
 @pytest.fixture

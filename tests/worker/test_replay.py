@@ -11,7 +11,7 @@ from kafka import TopicPartition
 from stack.caches import plain_keys, put, put_many
 from stack.topics import Topic
 from unstale import Cache
-from unstale.cli import main
+from unstale.commands import main
 
 COVERS = [{"kind": "key", "shape": "user:*", "prefix": "user:", "rule": "r"}]
 

@@ -9,7 +9,7 @@ import pytest
 from click.testing import CliRunner
 
 from stack.daemons import UNSTALE, environment
-from unstale.cli import main
+from unstale.commands import main
 
 BEAT = {"v": 1, "source": "bank", "tags": [], "beat": {"seq": 5, "ms": 1}}
 HEARTBEAT = {"v": 1, "source": "bank", "op": "h", "tags": []}

@@ -9,7 +9,7 @@ from prometheus_client import Counter
 
 from unstale.beat.table import BeatTable, Target
 from unstale.errors import UnavailableError
-from unstale.protocol.store import Store
+from unstale.store.client import Store
 from unstale.vitals import Vitals
 
 _log = structlog.get_logger()

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import sqlalchemy as sql
 from sqlalchemy.exc import DBAPIError, IntegrityError, SQLAlchemyError
 
-from unstale.database import open_engine, unavailable
-from unstale.protocol.template import find_column
+from unstale.databases.engine import open_engine, unavailable
+from unstale.rules.template import find_column
 
 _COLUMNS = ("source_name", "beat_seq", "beat_ms")
 _RETAINED = sql.text(

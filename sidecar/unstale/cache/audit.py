@@ -15,7 +15,7 @@ from unstale.cache.clock import monotonic_us, us
 from unstale.cache.drivers import Driver
 from unstale.cache.entry import Entry
 from unstale.cache.jobs import Jobs
-from unstale.cache.link import Link, Want
+from unstale.cache.link import KeyRequest, Link
 from unstale.cache.loading import Loading
 from unstale.cache.observing import Reporter, log
 from unstale.cache.policy import DEFAULT_BUDGET_S, Policy
@@ -41,7 +41,7 @@ class Audit:
         """Within a snapshot or another loader, a reload may rightly see an older database."""
         return read.may_use_background and _random.random() < self._rate
 
-    async def check(self, served: Read, hits: Mapping[Want, Entry]) -> None:
+    async def check(self, served: Read, hits: Mapping[KeyRequest, Entry]) -> None:
         """Reloads while the caller's connection and arguments are good. Raises no Exception."""
         policy = served.policy
         due = [want for want, entry in hits.items() if self._is_old_enough(served, entry)]
@@ -74,7 +74,7 @@ class Audit:
         return not lag or self._link.reading.at_least(read.begun) >= entry.began + lag + read.skew
 
     async def _recheck(
-        self, policy: Policy, wait_s: float, seen_to: int, wants: Sequence[Want]
+        self, policy: Policy, wait_s: float, seen_to: int, wants: Sequence[KeyRequest]
     ) -> None:
         for pause_s in [wait_s, *[_BETWEEN_LOOKS_S] * _MORE_LOOKS]:
             await self._driver.sleep(pause_s)
@@ -86,15 +86,17 @@ class Audit:
                 return
         self._tell(policy, "unvouched", len(wants))
 
-    async def _look(self, policy: Policy, seen_to: int, wants: Sequence[Want]) -> list[Want]:
+    async def _look(
+        self, policy: Policy, seen_to: int, wants: Sequence[KeyRequest]
+    ) -> list[KeyRequest]:
         """Returns those that the watermark has yet to decide."""
         headers = [want.header for want in wants]
         entries = await self._link.read(wants, policy.source)
         wrong, undecided = [], []
         for want, header, entry in zip(wants, headers, entries, strict=True):
-            if entry is None or want.header != header or not entry.is_live(want.held):
+            if entry is None or want.header != header or not entry.is_live(want.values):
                 self._tell(policy, "changed", 1)
-            elif entry.vouched_to(want.held, policy.source) >= seen_to:
+            elif entry.vouched_to(want.values, policy.source) >= seen_to:
                 wrong.append(want)
             else:
                 undecided.append(want)
@@ -114,7 +116,7 @@ class Audit:
             self._reporter.tell("audit", policy.label, cause)
 
 
-def _differs(read: Read, want: Want, entry: Entry) -> bool:
+def _differs(read: Read, want: KeyRequest, entry: Entry) -> bool:
     """Both go through the codec, which may not give back what it got."""
     payload = build.dumps(read, read.results[want.key])
     if payload == entry.payload:

@@ -7,7 +7,7 @@ from unstale.cache import closures
 from unstale.cache.drivers import Driver
 from unstale.cache.filling import Filling
 from unstale.cache.jobs import Jobs
-from unstale.cache.link import Want
+from unstale.cache.link import KeyRequest
 from unstale.cache.loading import ArgumentsChangedError
 from unstale.cache.observing import Reporter
 from unstale.cache.read import Read
@@ -20,7 +20,7 @@ class Background:
         self._driver, self._filling, self._reporter = driver, filling, reporter
         self._jobs = Jobs(driver, most)
 
-    def reload(self, served: Read, wants: Sequence[Want]) -> None:
+    def reload(self, served: Read, wants: Sequence[KeyRequest]) -> None:
         """Skips what is reloading already, and all if too much is. A later hit asks again."""
         if not self._jobs.would_take(wants):
             return
@@ -30,7 +30,7 @@ class Background:
         read.precondition = lambda: frozen.is_unchanged() and spells_same()
         self._jobs.start(wants, partial(self._reload, read))
 
-    async def _reload(self, read: Read, wants: Sequence[Want]) -> None:
+    async def _reload(self, read: Read, wants: Sequence[KeyRequest]) -> None:
         label = read.policy.label
         try:
             await self._filling.fill(read, wants, read.policy.lock_ttl)

@@ -11,13 +11,13 @@ from unstale.cache.clock import monotonic_us, us
 from unstale.cache.drivers import Driver
 from unstale.cache.flow import Flow
 from unstale.cache.gate import Limits
-from unstale.cache.link import Want
+from unstale.cache.link import KeyRequest
 from unstale.cache.observing import Observer, Reporter
 from unstale.cache.policy import Options, Policy
 from unstale.cache.read import Read
 from unstale.cache.signature import Signature
-from unstale.protocol.layout import Layout
-from unstale.protocol.names import Names
+from unstale.store.layout import Layout
+from unstale.store.names import Names
 
 MAX_TAGS = 1000
 MAX_KEYS = 10_000
@@ -88,9 +88,11 @@ class BaseCache(Generic[D]):
 
     def _one(
         self, key: str, load: object, tags: object, token: int | None, options: Options
-    ) -> tuple[Read, Want]:
+    ) -> tuple[Read, KeyRequest]:
         policy = self._policy.changed(options)
-        want = Want(checks.text("key", key), checks.texts("tags", tags, MAX_TAGS), policy.version)
+        want = KeyRequest(
+            checks.text("key", key), checks.texts("tags", tags, MAX_TAGS), policy.version
+        )
         return Read(checks.function("load", load), policy, self._skew, token), want
 
     async def _many(
@@ -102,7 +104,7 @@ class BaseCache(Generic[D]):
             raise TypeError("keys must be a list of str; a dict of each key's tags goes in tags")
         tags_of = _tags_of(tags)
         wants = [
-            Want(key, tags_of(key), policy.version)
+            KeyRequest(key, tags_of(key), policy.version)
             for key in dict.fromkeys(checks.texts("keys", keys, MAX_KEYS))
         ]
         results = await self._flow.get(read, wants) if wants else {}
@@ -133,7 +135,7 @@ class BaseCache(Generic[D]):
             load = functools.partial(function, *args, **kwargs)
             spells_same = functools.partial(signature.gives, names, args, kwargs)
             read = Read(load, policy, self._skew, None, identity, False, spells_same)
-            return (await self._flow.get(read, [Want(name, its_tags, policy.version)]))[name]
+            return (await self._flow.get(read, [KeyRequest(name, its_tags, policy.version)]))[name]
 
         return guarded
 

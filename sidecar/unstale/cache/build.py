@@ -11,7 +11,7 @@ from unstale.cache.clock import Reading, monotonic_us, us
 from unstale.cache.entry import GONE, Entry, created
 from unstale.cache.policy import DEFAULT_BUDGET_S
 from unstale.cache.read import Read
-from unstale.protocol.layout import Bucket
+from unstale.store.layout import Bucket
 
 MAX_STAMPS = 6000
 MAX_VALUE_BYTES = 64 * 1024 * 1024

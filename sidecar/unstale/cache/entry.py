@@ -5,7 +5,7 @@ from collections.abc import Mapping
 
 import msgspec
 
-from unstale.protocol import watermark
+from unstale.store import watermark
 
 HEADER_BYTES = 18
 GONE = b""

@@ -9,13 +9,13 @@ from unstale.cache.clock import monotonic_us
 from unstale.cache.drivers import Driver
 from unstale.cache.entry import Entry
 from unstale.cache.gate import Slot
-from unstale.cache.link import Link, Obstacle, Taken, Want
+from unstale.cache.link import KeyRequest, Link, Obstacle, Taken
 from unstale.cache.loading import Loading
 from unstale.cache.observing import Reporter
 from unstale.cache.read import Read
 from unstale.cache.scope import Load
 from unstale.errors import UnavailableError
-from unstale.protocol import stamps
+from unstale.store import stamps
 
 # What a batch's loader finds goes into each of its entries.
 _MAX_FOUND_IN_BATCH = 200_000
@@ -25,7 +25,7 @@ class Filling:
     def __init__(self, driver: Driver, link: Link, loading: Loading, reporter: Reporter) -> None:
         self._driver, self._link, self._loading, self._reporter = driver, link, loading, reporter
 
-    async def fill(self, read: Read, wants: Sequence[Want], lock_s: float) -> Obstacle | None:
+    async def fill(self, read: Read, wants: Sequence[KeyRequest], lock_s: float) -> Obstacle | None:
         """Loads into `read.results`, unless it asks for the locks and something is in the way."""
         owner, policy = secrets.token_hex(8), read.policy
         if read.outer and read.outer.holds_any({want.lock for want in wants}):
@@ -60,14 +60,14 @@ class Filling:
             read.outer.is_storable &= len(entries) == len(wants)
         return None
 
-    async def load_only(self, read: Read, wants: Sequence[Want]) -> None:
+    async def load_only(self, read: Read, wants: Sequence[KeyRequest]) -> None:
         """The values have no stamps, so neither they nor anything made of them can be stored."""
         if read.outer:
             read.outer.is_storable = False
         await self._loading.run(read, [want.key for want in wants])
 
     async def _begin(
-        self, read: Read, wants: Sequence[Want], slot: Slot, owner: str, lock_s: float
+        self, read: Read, wants: Sequence[KeyRequest], slot: Slot, owner: str, lock_s: float
     ) -> Taken | Obstacle | None:
         """Gets the slot, and the stamps and locks unless Redis fails; or meets an obstacle.
 
@@ -96,8 +96,8 @@ class Filling:
         return taken
 
     async def _entries(
-        self, read: Read, wants: Sequence[Want], load: Load, taken: Taken
-    ) -> dict[Want, Entry]:
+        self, read: Read, wants: Sequence[KeyRequest], load: Load, taken: Taken
+    ) -> dict[KeyRequest, Entry]:
         late_names, by_bucket = stamps.of(None, load.tags), build.fold_by_bucket(load.inner)
         found = len(late_names.union(*(each.stamps for each in by_bucket.values())))
         if not load.is_storable or not by_bucket.keys() <= set(self._link.buckets):
@@ -125,18 +125,18 @@ class Filling:
                 entries[want] = entry
         return entries
 
-    def _unstored(self, read: Read, cause: str) -> dict[Want, Entry]:
+    def _unstored(self, read: Read, cause: str) -> dict[KeyRequest, Entry]:
         self._reporter.tell("unstored", read.policy.label, cause)
         return {}
 
-    async def _unlock(self, wants: Sequence[Want], owner: str) -> None:
+    async def _unlock(self, wants: Sequence[KeyRequest], owner: str) -> None:
         with suppress(UnavailableError):
             await self._link.unlock(wants, owner)
 
 
 def _lasting(
-    read: Read, entries: dict[Want, Entry], taken: Taken
-) -> dict[Want, tuple[Entry, float]]:
+    read: Read, entries: dict[KeyRequest, Entry], taken: Taken
+) -> dict[KeyRequest, tuple[Entry, float]]:
     """Those that have not expired already, with the seconds that Redis is to keep each."""
     now = taken.reading.at_most(monotonic_us())
     return {

@@ -13,15 +13,15 @@ from unstale.cache.drivers import Driver
 from unstale.cache.entry import Entry, Held
 from unstale.cache.filling import Filling
 from unstale.cache.gate import Limits
-from unstale.cache.link import Link, Want
+from unstale.cache.link import KeyRequest, Link
 from unstale.cache.loading import Loading
 from unstale.cache.observing import Reporter, log
 from unstale.cache.policy import NO_SOURCE, Policy
 from unstale.cache.read import Read
 from unstale.errors import UnavailableError, UnstaleError
-from unstale.protocol import watermark
-from unstale.protocol.layout import Layout
-from unstale.protocol.names import Names
+from unstale.store import watermark
+from unstale.store.layout import Layout
+from unstale.store.names import Names
 
 # The load that is under way, the next one and their two entries. If none of them served a waiter,
 # later ones will not either: they fail, or cannot be stored.
@@ -49,7 +49,7 @@ class Flow:
         self._background = Background(driver, self._filling, reporter, limits.loads)
         self._sources_seen: set[str] = set()
 
-    async def get(self, read: Read, wants: Sequence[Want]) -> dict[str, Any]:
+    async def get(self, read: Read, wants: Sequence[KeyRequest]) -> dict[str, Any]:
         try:
             if not self._has_redis or read.scope.is_bypassed or read.policy.budget == 0:
                 await self._go_around(read, wants, "bypassed")
@@ -64,7 +64,7 @@ class Flow:
             raise
         return read.results
 
-    async def refresh(self, read: Read, want: Want) -> Any:
+    async def refresh(self, read: Read, want: KeyRequest) -> Any:
         # Every load under way may have begun before the commit. Without its stamp, it is born dead.
         is_cached = self._has_redis and await self.invalidate(Names(keys={want.key}), read.policy)
         await self._wait_out_lag(read)
@@ -91,13 +91,15 @@ class Flow:
             self._reporter.tell("redis_error", policy.label, "token")
             return scope.write_token(scope.NOW)
 
-    async def _look(self, read: Read, wants: Sequence[Want], is_first: bool) -> list[Want] | None:
+    async def _look(
+        self, read: Read, wants: Sequence[KeyRequest], is_first: bool
+    ) -> list[KeyRequest] | None:
         """Serves what it can, and returns the rest; or None if Redis has failed."""
         policy, tell = read.policy, self._reporter.tell
         try:
             entries = await self._link.read(wants, policy.source)
             if not policy.source <= self._sources_seen and policy.budget is not None:
-                await self._warn_of_silent_sources(policy, wants[0].held)
+                await self._warn_of_silent_sources(policy, wants[0].values)
         except UnavailableError:
             tell("redis_error", policy.label)
             return None
@@ -131,7 +133,7 @@ class Flow:
             await self._audit.check(read, _live_hits(read, wants, entries))
         return missing
 
-    async def _fill(self, read: Read, missing: list[Want]) -> None:
+    async def _fill(self, read: Read, missing: list[KeyRequest]) -> None:
         """Single flight. A waiter reads again whenever there may be something new."""
         await self._wait_out_lag(read)
         lock_s, obstacles, waiting_since = read.policy.lock_ttl, set(), monotonic_us()
@@ -150,7 +152,7 @@ class Flow:
             if len(obstacles) > _MAX_OBSTACLES or waited > 2 * us(lock_s):
                 lock_s = 0
 
-    async def _go_around(self, read: Read, wants: Sequence[Want], cause: str) -> None:
+    async def _go_around(self, read: Read, wants: Sequence[KeyRequest], cause: str) -> None:
         for want in wants:
             self._reporter.missed(want.key, read.policy.label, cause)
         if self._has_redis:
@@ -175,13 +177,13 @@ class Flow:
 
 
 def _live_hits(
-    read: Read, wants: Sequence[Want], entries: Sequence[Entry | None]
-) -> dict[Want, Entry]:
+    read: Read, wants: Sequence[KeyRequest], entries: Sequence[Entry | None]
+) -> dict[KeyRequest, Entry]:
     return {
         want: entry
         for want, entry in zip(wants, entries, strict=True)
         if entry
         and want.key in read.results
-        and entry.is_live(want.held)
+        and entry.is_live(want.values)
         and not read.judge(want, entry).cause
     }

@@ -6,7 +6,7 @@ from functools import partial
 
 from unstale.cache.drivers import Driver, Work
 from unstale.cache.forks import ForkSafe
-from unstale.cache.link import Want
+from unstale.cache.link import KeyRequest
 
 
 class Jobs(ForkSafe):
@@ -19,11 +19,13 @@ class Jobs(ForkSafe):
         self._busy: set[str] = set()
         self._running = 0
 
-    def would_take(self, wants: Sequence[Want]) -> list[Want]:
+    def would_take(self, wants: Sequence[KeyRequest]) -> list[KeyRequest]:
         has_room = self._running < self._most
         return [want for want in wants if has_room and want.entry not in self._busy]
 
-    def start(self, wants: Sequence[Want], job: Callable[[list[Want]], Work]) -> list[Want]:
+    def start(
+        self, wants: Sequence[KeyRequest], job: Callable[[list[KeyRequest]], Work]
+    ) -> list[KeyRequest]:
         """Runs it on the wants that `would_take` gives, and returns those."""
         with self._lock:
             if not (taken := self.would_take(wants)):
@@ -33,7 +35,7 @@ class Jobs(ForkSafe):
         self._driver.spawn(partial(job, taken), partial(self._ended, taken))
         return taken
 
-    def _ended(self, wants: Sequence[Want]) -> None:
+    def _ended(self, wants: Sequence[KeyRequest]) -> None:
         with self._lock:
             self._busy.difference_update(want.entry for want in wants)
             self._running -= 1

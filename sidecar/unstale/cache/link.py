@@ -12,20 +12,21 @@ from unstale.cache.clock import TRUSTED_US, Reading, monotonic_us
 from unstale.cache.drivers import Driver
 from unstale.cache.entry import Entry, Held
 from unstale.errors import UnavailableError, UnstaleError
-from unstale.protocol import holds, stamps, watermark, wire
-from unstale.protocol.invalidation import Invalidator
-from unstale.protocol.layout import Bucket, Layout, bucket_of
-from unstale.protocol.names import Names
-from unstale.protocol.router import Call, Router
+from unstale.store import holds, stamps, watermark
+from unstale.store.invalidation import Invalidator
+from unstale.store.layout import Bucket, Layout, bucket_of
+from unstale.store.names import Names
+from unstale.transport import wire
+from unstale.transport.router import Call, Router
 
 # Stamps outlive an entry by this much, so that its next load finds them older than itself.
 _STAMP_MARGIN_MS = 60_000
 
 
-class Want:
+class KeyRequest:
     """One key of a read, and the names that it has within its bucket."""
 
-    __slots__ = ("entry", "header", "held", "key", "stamps")
+    __slots__ = ("entry", "header", "key", "stamps", "values")
 
     def __init__(self, key: str, tags: Sequence[str], version: str) -> None:
         self.key = key
@@ -33,7 +34,7 @@ class Want:
         self.stamps = stamps.of(key, tags)
         self.header = b""
         """Of the entry as it was last read."""
-        self.held: Held = {}
+        self.values: Held = {}
         """What its bucket held then."""
 
     @property
@@ -59,11 +60,13 @@ class Link:
         self.buckets = self._invalidator.buckets
         self.reading = Reading(0, -TRUSTED_US, 0)
 
-    def bucket(self, want: Want) -> Bucket:
+    def bucket(self, want: KeyRequest) -> Bucket:
         buckets = self.buckets
         return buckets[0] if len(buckets) == 1 else bucket_of(want.key, buckets)
 
-    async def read(self, wants: Sequence[Want], sources: frozenset[str]) -> list[Entry | None]:
+    async def read(
+        self, wants: Sequence[KeyRequest], sources: frozenset[str]
+    ) -> list[Entry | None]:
         """One round trip to each server; two if an entry depends on more than was declared."""
         buckets = self.buckets
         places = [bucket_of(w.key, buckets) for w in wants] if buckets[1:] else buckets * len(wants)
@@ -73,8 +76,8 @@ class Link:
             its.add(want.entry)
         held, found = await self._get(names), []
         for want, bucket in zip(wants, places, strict=True):
-            want.held = held[bucket]
-            stored = want.held[want.entry] or b""
+            want.values = held[bucket]
+            stored = want.values[want.entry] or b""
             want.header = stored[: entries.HEADER_BYTES]
             found.append(entry := entries.decode(stored))
             if entry and (entry.stamps.keys() != want.stamps or entry.sources != sources):
@@ -89,7 +92,7 @@ class Link:
         return found
 
     async def take(
-        self, wants: Sequence[Want], owner: str, lock_s: float, life_s: float
+        self, wants: Sequence[KeyRequest], owner: str, lock_s: float, life_s: float
     ) -> Taken | Obstacle:
         """Takes every lock or none, so that two batches cannot each wait for the other."""
         names = [list(want.stamps) for want in wants]
@@ -113,7 +116,7 @@ class Link:
         pairs = zip(names, replies, strict=True)
         return Taken(reading, [dict(zip(its, reply[2:], strict=True)) for its, reply in pairs])
 
-    async def obstacle(self, wants: Sequence[Want]) -> Obstacle | None:
+    async def obstacle(self, wants: Sequence[KeyRequest]) -> Obstacle | None:
         """What `take` would meet, without taking anything."""
         names: dict[Bucket, set[str]] = defaultdict(set)
         for want in wants:
@@ -139,7 +142,10 @@ class Link:
         return {bucket: dict(zip(its, reply[2:], strict=True)) for (bucket, its), reply in pairs}
 
     async def store(
-        self, stored: Mapping[Want, tuple[Entry, float]], locked: Sequence[Want], owner: str
+        self,
+        stored: Mapping[KeyRequest, tuple[Entry, float]],
+        locked: Sequence[KeyRequest],
+        owner: str,
     ) -> None:
         """Each entry for its seconds. It unlocks too, even if Redis is too full to store."""
         calls = [
@@ -155,7 +161,7 @@ class Link:
         if calls:
             await self._router.send(calls)
 
-    async def unlock(self, wants: Sequence[Want], owner: str) -> None:
+    async def unlock(self, wants: Sequence[KeyRequest], owner: str) -> None:
         await self.store({}, wants, owner)
 
     async def invalidate(self, names: Names) -> None:
@@ -169,7 +175,7 @@ class Link:
         (reply,) = await self._router.fetch([(self.buckets[0].slot, ("TIME",))])
         return wire.microseconds(reply)
 
-    async def _unlock_where_possible(self, wants: Sequence[Want], owner: str) -> None:
+    async def _unlock_where_possible(self, wants: Sequence[KeyRequest], owner: str) -> None:
         """One primary that fails must not leave a batch's locks on the others."""
         for _, some in groupby(sorted(wants, key=self.bucket), key=self.bucket):
             with suppress(UnavailableError):

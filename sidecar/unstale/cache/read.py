@@ -8,9 +8,9 @@ import msgspec
 from unstale.cache import codecs, scope
 from unstale.cache.clock import Reading, monotonic_us, us
 from unstale.cache.entry import Entry, Identity
-from unstale.cache.link import Want
+from unstale.cache.link import KeyRequest
 from unstale.cache.policy import Policy
-from unstale.protocol import holds
+from unstale.store import holds
 
 _EXACT = codecs.Exact()
 _NONE: Set[str] = frozenset()
@@ -115,8 +115,8 @@ class Read:
             slack = min(slack, max(since_token, 0))
         return (self.begun + lag - slack - monotonic_us()) / 1e6 if lag > slack else 0.0
 
-    def judge(self, want: Want, entry: Entry | None) -> Verdict:
-        held = want.held
+    def judge(self, want: KeyRequest, entry: Entry | None) -> Verdict:
+        held = want.values
         if stored := held[holds.NAME]:
             self.holds = holds.in_force(stored, self.start).keys() | self.holds
             if not self.holds.isdisjoint(

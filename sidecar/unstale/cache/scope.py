@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 from unstale.cache import checks
 from unstale.cache.clock import monotonic_us
 from unstale.cache.entry import Entry
-from unstale.protocol.layout import Bucket
+from unstale.store.layout import Bucket
 
 NOW = 10**16 - 1
 """As a time to be met: whenever the read begins."""

@@ -8,7 +8,7 @@ from typing import Any
 
 from unstale.cache import checks, codecs
 from unstale.cache.entry import Identity
-from unstale.protocol.template import Placeholder, Template, trim
+from unstale.rules.template import Placeholder, Template, trim
 
 
 class _Argument(Placeholder):

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Any, ParamSpec, Self, TypeVar, Unpack, cast
 from unstale.cache import checks, scope
 from unstale.cache.base import BaseCache, TagsByKey
 from unstale.cache.policy import Options
-from unstale.protocol.wire import run_blocking
+from unstale.transport.wire import run_blocking
 
 if TYPE_CHECKING:
     from unstale.cache.drivers.blocking import BlockingDriver

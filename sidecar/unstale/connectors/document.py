@@ -10,13 +10,12 @@ from typing import Any
 
 import jsonschema_rs
 
-from unstale import textfile
+from unstale import resources, textfile
 from unstale.connectors import jsonfile
 from unstale.connectors.jsonfile import Problem
 from unstale.errors import InputError
-from unstale.protocol import resources
-from unstale.protocol.raw.source import own_settings, parse_source
-from unstale.protocol.rules import RulesError, parse_rules
+from unstale.events.raw.source import own_settings, parse_source
+from unstale.rules.rule import RulesError, parse_rules
 
 TRANSFORM = "unstale.connect.Invalidate"
 

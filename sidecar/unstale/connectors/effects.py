@@ -3,9 +3,9 @@
 from collections.abc import Iterator, Mapping
 
 from unstale.connectors.document import transforms_by_alias
-from unstale.protocol.raw.source import own_settings, parse_source
-from unstale.protocol.rules import Rule, RulesError, rules_in
-from unstale.protocol.spelling import Unknown
+from unstale.events.raw.source import own_settings, parse_source
+from unstale.rules.rule import Rule, RulesError, rules_in
+from unstale.rules.spelling import Unknown
 
 _Names = dict[object, set[str]]
 """Each rule's widest names, by what its fingerprint depends on."""

@@ -11,7 +11,7 @@ from collections.abc import Collection, Iterable
 from contextlib import suppress
 
 from unstale.errors import UnavailableError
-from unstale.protocol.store import Store
+from unstale.store.client import Store
 
 _LEASE_S = 6
 _RENEW_S = 1.5

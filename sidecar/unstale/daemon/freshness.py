@@ -4,11 +4,11 @@ import json
 import threading
 from collections.abc import Callable, Collection, Mapping
 
-from unstale.daemon import values
-from unstale.diagnose.status import hops
-from unstale.diagnose.status.monitor import Monitor
 from unstale.errors import UnavailableError
-from unstale.protocol.store import Store
+from unstale.health import hops
+from unstale.health.monitor import Monitor
+from unstale.settings import values
+from unstale.store.client import Store
 from unstale.worker import metrics
 
 

@@ -4,15 +4,15 @@ import gc
 import signal
 import threading
 import time
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 
 import structlog
+
+from unstale.vitals import Loop
 
 _log = structlog.get_logger()
 # Every loop can be cut off at any point without loss, so none may hold up a pod's shutdown.
 _GRACE_S = 8
-
-Loop = Callable[[threading.Event], None]
 
 
 def run(loops: Mapping[str, Loop]) -> bool:

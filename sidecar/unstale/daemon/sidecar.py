@@ -10,26 +10,27 @@ import structlog
 from prometheus_client import REGISTRY
 
 from unstale.beat.loop import keep_beating
-from unstale.connectors import files
+from unstale.connectors import files, raw_sources
 from unstale.connectors.loop import Reconciler
 from unstale.connectors.rest import Connect
 from unstale.connectors.writer import Writer
-from unstale.daemon import http, logs, process, raw
+from unstale.daemon import http, logs, process
 from unstale.daemon.freshness import Freshness
-from unstale.daemon.settings import Settings
 from unstale.daemon.sources import Sources
-from unstale.database import open_engine
-from unstale.diagnose.status.gauges import Gauges
+from unstale.databases.engine import open_engine
 from unstale.errors import InputError
-from unstale.protocol.raw.reader import Readers
-from unstale.protocol.raw.source import PREFIX, source_of
-from unstale.protocol.store import Store
+from unstale.events.raw.reader import Readers
+from unstale.events.raw.source import PREFIX, source_of
+from unstale.health.gauges import Gauges
+from unstale.kafka.consumer import KafkaSource
+from unstale.kafka.history import History
+from unstale.settings import Settings
+from unstale.store.client import Store
+from unstale.vitals import Loop
 from unstale.worker.janitor import Janitor
 from unstale.worker.loop import Worker
 from unstale.worker.passes import Passes
 from unstale.worker.shadow import Shadow
-from unstale.worker.sources.history import History
-from unstale.worker.sources.kafka import KafkaSource
 
 _log = structlog.get_logger()
 
@@ -42,16 +43,9 @@ def serve(settings: Settings, *, is_worker_only: bool) -> bool:
     sources = Sources(settings)
     store = partial(Store, settings.redis_url, settings.layout)
     janitor = Janitor(store())
-    passes = Passes(
-        store(),
-        settings.intake,
-        settings.settle,
-        wake_janitor=janitor.wake,
-        dead_letters_invalidate=settings.dead_letter == "invalidate",
-        logged_share=settings.decision_log,
-    )
+    passes = settings.passes(store(), janitor.wake)
     worker = _worker(settings, passes)
-    loops: dict[str, process.Loop] = {"worker": worker.run, "janitor": janitor.run}
+    loops: dict[str, Loop] = {"worker": worker.run, "janitor": janitor.run}
     if not is_worker_only:
         urls = {settings.database_url, *(each.database_url for each in sources.targets())}
         for url in filter(None, urls):
@@ -77,7 +71,7 @@ def serve(settings: Settings, *, is_worker_only: bool) -> bool:
 
 def _worker(settings: Settings, passes: Passes) -> Worker:
     wanted = files.load(settings.connectors).connectors.values()
-    sources = raw.load(settings.raw, wanted)
+    sources = raw_sources.load(settings.raw, wanted)
     for ours in (settings.topic, f"{settings.topic}.dead"):
         if source := source_of(ours, sources):
             raise InputError(
@@ -97,7 +91,7 @@ def _worker(settings: Settings, passes: Passes) -> Worker:
 def shadow(settings: Settings) -> bool:
     logs.configure()
     store = Store(settings.redis_url, settings.layout)
-    sources = raw.load(settings.raw)
+    sources = raw_sources.load(settings.raw)
     if sources and not source_of(settings.topic, sources):
         _log.warning("a shadow reads one topic; to try raw rules, name a table's with --topic")
     history = partial(History, settings.kafka_access, settings.topic)
@@ -114,7 +108,7 @@ def _addresses(settings: Settings, store: Store) -> dict[str, object]:
 
 def run(
     settings: Settings,
-    loops: Mapping[str, process.Loop],
+    loops: Mapping[str, Loop],
     routes: Mapping[str, http.Route],
     **facts: object,
 ) -> bool:

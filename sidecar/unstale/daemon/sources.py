@@ -4,10 +4,10 @@ from unstale.beat.table import Target
 from unstale.connectors import files
 from unstale.connectors.document import Connector
 from unstale.connectors.rest import Connect
-from unstale.daemon.settings import Settings
-from unstale.diagnose.status.monitor import Monitor, Upstream
-from unstale.protocol.store import Store
-from unstale.worker.sources.history import History
+from unstale.health.monitor import Monitor, Upstream
+from unstale.kafka.history import History
+from unstale.settings import Settings
+from unstale.store.client import Store
 
 _BEAT_TABLE = "unstale_beat"
 

@@ -3,10 +3,10 @@
 from collections.abc import Mapping
 from typing import NamedTuple
 
-from unstale.protocol import stamps
-from unstale.protocol.events import Event
-from unstale.protocol.sweeps import Cover, Sweep
-from unstale.protocol.watermark import Watermark
+from unstale.events import Event
+from unstale.rules.sweeps import Cover, Sweep
+from unstale.store import stamps
+from unstale.store.watermark import Watermark
 from unstale.worker.batch import Batch
 
 _FIELD = "beat:"

@@ -7,9 +7,9 @@ from typing import Any, NamedTuple
 
 import structlog
 
-from unstale.protocol.events import NAMING, Event
-from unstale.protocol.layout import Layout
-from unstale.protocol.tally import Tally
+from unstale.events import NAMING, Event
+from unstale.store.key_by_key import Tally
+from unstale.store.layout import Layout
 
 _log = structlog.get_logger()
 _FIELDS = (

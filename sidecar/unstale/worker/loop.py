@@ -9,13 +9,13 @@ from contextlib import suppress
 import structlog
 
 from unstale.errors import UnavailableError
-from unstale.protocol.checkpoint import CheckpointMovedError
-from unstale.protocol.raw.reader import RawReader
-from unstale.protocol.raw.source import RawSource, source_of
+from unstale.events.raw.reader import RawReader
+from unstale.events.raw.source import RawSource, source_of
+from unstale.kafka.consumer import KafkaSource, Partition
+from unstale.store.checkpoint import CheckpointMovedError
 from unstale.vitals import Vitals
-from unstale.worker.lane import Lane
+from unstale.worker.partition import PartitionWorker
 from unstale.worker.passes import Passes
-from unstale.worker.sources.kafka import KafkaSource, Partition
 
 _log = structlog.get_logger()
 _POLL_S = 0.2
@@ -29,7 +29,7 @@ class Worker:
     def __init__(self, source: KafkaSource, passes: Passes, raw: Sequence[RawSource] = ()) -> None:
         self.vitals = Vitals("worker")
         self._source, self._passes, self._raw = source, passes, raw
-        self._lanes: dict[Partition, Lane] = {}
+        self._lanes: dict[Partition, PartitionWorker] = {}
         self._attach_at = self._upkeep_at = 0.0
 
     def run(self, stop: threading.Event) -> None:
@@ -82,7 +82,7 @@ class Worker:
             self.vitals.turn()
             raw = source_of(partition.topic, self._raw)
             reader = RawReader(raw, self._passes.intake) if raw else None
-            lane = Lane(self._source, self._passes, partition, time.monotonic(), reader)
+            lane = PartitionWorker(self._source, self._passes, partition, time.monotonic(), reader)
             self._lanes[partition] = lane
             self.vitals.reached("Redis")
         self.vitals.is_ready = True

@@ -6,14 +6,14 @@ from dataclasses import dataclass
 import structlog
 
 from unstale.errors import UnstaleError
-from unstale.protocol import stamps
-from unstale.protocol.checkpoint import LastPass
-from unstale.protocol.events import BadEventError, Event
-from unstale.protocol.intake import Intake
-from unstale.protocol.spelling import Unknown
-from unstale.protocol.store import Store
-from unstale.protocol.sweeps import Sweep
-from unstale.protocol.tally import Tally
+from unstale.events import BadEventError, Event
+from unstale.events.intake import Intake
+from unstale.rules.spelling import Unknown
+from unstale.rules.sweeps import Sweep
+from unstale.store import stamps
+from unstale.store.checkpoint import LastPass
+from unstale.store.client import Store
+from unstale.store.key_by_key import Tally
 from unstale.worker import decisions, metrics
 from unstale.worker.batch import Batch
 

@@ -5,13 +5,13 @@ from collections.abc import Callable, Sequence
 
 import structlog
 
+from unstale import events
 from unstale.errors import UnavailableError
-from unstale.protocol import events
-from unstale.protocol.raw.reader import Readers
-from unstale.protocol.store import Store
+from unstale.events.raw.reader import Readers
+from unstale.kafka.history import History, Record
+from unstale.store.client import Store
 from unstale.vitals import Vitals
 from unstale.worker import decisions, metrics
-from unstale.worker.sources.history import History, Record
 
 _log = structlog.get_logger()
 _RETRY_S = 1.0

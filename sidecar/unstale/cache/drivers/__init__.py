@@ -13,7 +13,7 @@ from concurrent.futures import Future
 from typing import Any, Protocol
 
 from unstale import urls
-from unstale.protocol.wire import Command
+from unstale.transport.wire import Command
 from unstale.urls import Topology
 
 Work = Coroutine[Any, Any, None]

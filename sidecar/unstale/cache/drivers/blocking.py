@@ -14,8 +14,8 @@ from redis.retry import Retry
 from unstale.cache.drivers import Work, topology_of
 from unstale.cache.drivers.outage import FAILURES, Outage
 from unstale.cache.drivers.warm import Warm
-from unstale.protocol import pools
-from unstale.protocol.wire import Command, run_blocking
+from unstale.transport import pools
+from unstale.transport.wire import Command, run_blocking
 
 
 class BlockingDriver:

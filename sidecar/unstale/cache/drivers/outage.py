@@ -8,7 +8,7 @@ from unstale.cache.breaker import Breaker
 from unstale.cache.clock import monotonic_us
 from unstale.cache.observing import log
 from unstale.errors import UnavailableError
-from unstale.protocol import pools
+from unstale.transport import pools
 
 FAILURES = (redis.RedisError, OSError)
 _FOLLOWED = (redis.exceptions.NoScriptError, redis.exceptions.AskError)  # By the router.
@@ -19,7 +19,7 @@ _LONGEST_PROBE_US = 60_000_000
 
 class Outage:
     def __init__(self, pool: Any) -> None:
-        self.address = pools.address(pool)
+        self.address = pools.address_of(pool)
         self._breaker = Breaker(1, _COOLDOWN_S)
         self._is_logged = False
         self._probing_until = 0

@@ -6,8 +6,8 @@ from difflib import SequenceMatcher, get_close_matches
 from unstale.connectors.checks.finding import Finding
 from unstale.connectors.checks.subject import Subject
 from unstale.connectors.document import TRANSFORM
-from unstale.protocol.raw.source import PREFIX as RAW
-from unstale.protocol.raw.source import own_settings
+from unstale.events.raw.source import PREFIX as RAW
+from unstale.events.raw.source import own_settings
 
 _OWN_KEYS = ("unstale.owner",)
 _TRANSFORM_SETTINGS = ("source", "topic", "partition", "before.image", "beat.table", "rules")

@@ -5,7 +5,7 @@ from collections.abc import Iterator, Sequence
 
 from unstale.connectors.checks.finding import Finding
 from unstale.connectors.checks.subject import Database, Subject
-from unstale.protocol.raw.source import PREFIX as RAW
+from unstale.events.raw.source import PREFIX as RAW
 
 _CONSEQUENCES = {
     "name": "; rename or remove one of them",

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 
 from unstale.connectors.checks.finding import Finding
 from unstale.connectors.checks.subject import Database, Subject
-from unstale.protocol.raw.source import JSON, JSON_NAMES
+from unstale.events.raw.source import JSON, JSON_NAMES
 
 _OPERATIONS = {"c": "inserts", "u": "updates", "d": "deletes"}
 _WITHOUT_TRUNCATES = (Database.DB2, Database.SQL_SERVER)

@@ -11,20 +11,19 @@ from uuid import UUID
 
 import jsonschema_rs
 
-from unstale import textfile
+from unstale import resources, textfile
 from unstale.connectors import files, jsonfile
 from unstale.connectors.checks.finding import Finding
 from unstale.connectors.checks.subject import Database, Subject
 from unstale.connectors.document import Connector, is_provided
 from unstale.connectors.jsonfile import Problem
 from unstale.errors import InputError
-from unstale.protocol import preview, resources
-from unstale.protocol.events import NAMING, BadEventError
-from unstale.protocol.mapper import Change, names_for
-from unstale.protocol.raw.source import own_settings
-from unstale.protocol.rules import Rule, RulesError, rules_in
-from unstale.protocol.spelling import Unknown
-from unstale.protocol.template import find_column
+from unstale.events import NAMING, BadEventError, intake
+from unstale.events.raw.source import own_settings
+from unstale.rules.mapper import Change, names_for
+from unstale.rules.rule import Rule, RulesError, rules_in
+from unstale.rules.spelling import Unknown
+from unstale.rules.template import find_column
 
 _SCHEMA = resources.schema("examples")
 _VALIDATOR = jsonschema_rs.validator_for(_SCHEMA, mask="the value")
@@ -177,7 +176,7 @@ def _row(field: str, written: Mapping[str, Any] | None) -> dict[str, object] | N
 def _differences(example: Mapping[str, Any], event: dict[str, Any]) -> Iterator[tuple[str, str]]:
     title = f"'{example['name']}' " if example.get("name") else ""
     try:
-        event = preview.accept(event)
+        event = intake.accept(event)
     except BadEventError as error:
         yield "after", f"{title}would be a dead letter: {error}"
         return

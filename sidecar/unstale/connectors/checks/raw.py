@@ -7,8 +7,8 @@ from unstale.connectors.checks import capture, delivery, names, placeholders
 from unstale.connectors.checks.finding import Finding
 from unstale.connectors.checks.subject import Database, Subject
 from unstale.connectors.document import TRANSFORM
-from unstale.protocol.raw import source
-from unstale.protocol.raw.source import JSON, JSON_NAMES, KEEPS_NULL, PREFIX
+from unstale.events.raw import source
+from unstale.events.raw.source import JSON, JSON_NAMES, KEEPS_NULL, PREFIX
 
 _AS_TRANSFORM = "transforms.unstale.raw."
 _PLACEHOLDER = "unavailable.value.placeholder"

@@ -10,8 +10,8 @@ from typing import Any
 
 from unstale.connectors.checks.finding import Finding
 from unstale.connectors.document import is_provided, transforms_by_alias
-from unstale.protocol.rules import Rule, RulesError, parse_rules
-from unstale.protocol.template import SCHEMA, Template
+from unstale.rules.rule import Rule, RulesError, parse_rules
+from unstale.rules.template import SCHEMA, Template
 
 _RULE_FIELDS = tuple(field.name for field in dataclasses.fields(Rule))
 _TEMPLATE_FIELDS = ("tags", "keys", "patterns", "epochs")

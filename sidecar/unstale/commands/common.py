@@ -1,0 +1,55 @@
+"""What the commands share: settings as flags, and errors as exit statuses."""
+
+import os
+from collections.abc import Callable
+from functools import wraps
+from typing import Any, NoReturn
+
+import click
+
+from unstale import settings
+from unstale.commands.output import say
+from unstale.errors import InputError, UnstaleError
+from unstale.settings import loading, values
+
+FAILED, WRONG_USAGE = 1, 2
+
+json_flag = click.option("--json", "as_json", is_flag=True, help="Report in JSON.")
+
+
+def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Gives the command flags for these settings, and all settings as its first argument."""
+    options = settings.flags_for(names)
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def wrapper(**arguments: Any) -> None:
+            flags = {name: arguments.pop(name) for name in ("config", *options)}
+            try:
+                command(loading.load(flags, os.environ, names), **arguments)
+            except UnstaleError as error:
+                fail(str(error), WRONG_USAGE if isinstance(error, InputError) else FAILED)
+
+        decorated: Callable[..., None] = wrapper
+        for name, option in reversed(options.items()):
+            source = "; default ".join(filter(None, [settings.variable(name), option.default]))
+            meaning = f"{option.help} [{source}]"
+            shape: dict[str, Any] = {"flag_value": "true"} if option.default == "false" else {}
+            shape |= {"metavar": "FILE"} if option.parse is values.file else {}
+            decorated = click.option(settings.flag(name), help=meaning, **shape)(decorated)
+        meaning = f"A TOML file of settings. [{settings.variable('config')}]"
+        return click.option("--config", metavar="FILE", help=meaning)(decorated)
+
+    return decorate
+
+
+def require_utf8(subject: str, *arguments: str) -> None:
+    """Python passes on an argument's other bytes as surrogates."""
+    if any("\ud800" <= character <= "\udfff" for each in arguments for character in each):
+        raise InputError(f"{subject} is not UTF-8; check the terminal's encoding")
+
+
+def fail(message: str, status: int) -> NoReturn:
+    for line in message.split("\n"):
+        say(f"error: {line}", is_problem=True)
+    raise SystemExit(status)

@@ -1,0 +1,100 @@
+"""Checks the topics of events, of Connect's offsets and of Debezium's schema history."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+
+from unstale.commands.doctor.findings import Check, Finding
+from unstale.commands.doctor.streams import Stream
+from unstale.kafka.topics import TopicFacts
+
+_DEFAULT_TOPIC = "cache-invalidation"
+_CENTURY_MS = 100 * 365 * 24 * 3600 * 1000  # Debezium itself writes the largest number, not -1.
+
+
+@dataclass(frozen=True)
+class Uses:
+    events: Mapping[str, int]
+    """With the highest partition that is written to."""
+    offsets: Sequence[str]
+    histories: Sequence[str]
+
+    @property
+    def names(self) -> set[str]:
+        return {name for name in (*self.events, *self.offsets, *self.histories) if "${" not in name}
+
+
+def uses_of(streams: Sequence[Stream], events_topic: str, offsets_topic: str) -> Uses:
+    events = {} if streams else {events_topic: 0}
+    for stream in streams:
+        topic = stream.transform.get("topic", _DEFAULT_TOPIC)
+        partition = stream.transform.get("partition", "")
+        events[topic] = max(events.get(topic, 0), int(partition) if partition.isdecimal() else 0)
+    offsets = {offsets_topic, *(stream.get("offsets.storage.topic") for stream in streams)}
+    histories = {stream.get("schema.history.internal.kafka.topic") for stream in streams}
+    return Uses(events, sorted(offsets - {""}), sorted(histories - {""}))
+
+
+def check_topics(uses: Uses, topics: Mapping[str, TopicFacts]) -> Iterator[Finding]:
+    for kind, names, if_absent in (
+        ("events", list(uses.events), "start the worker, which creates it"),
+        ("offsets", uses.offsets, "give --offsets-topic the workers' offset.storage.topic"),
+        ("history", uses.histories, "start the connector, which creates it"),
+    ):
+        for name in names:
+            check, topic = Check(f"topic.{kind}", name), topics.get(name)
+            if "${" in name:
+                yield check.skipped("only Connect can resolve it", "write the name itself")
+            elif topic is None:
+                yield check.warning("Kafka shows no such topic", if_absent)
+            elif not topic.settings:
+                yield check.skipped("Kafka hides its settings", "allow DescribeConfigs on it")
+            elif kind == "events":
+                yield from check.or_ok(_events(check, topic, uses.events[name]), "not compacted")
+            elif kind == "offsets":
+                yield _offsets(check, topic)
+            else:
+                yield from check.or_ok(_history(check, topic), "not compacted, and kept for ever")
+    for name, topic in sorted(topics.items()):
+        yield _replication(Check("topic.replication", name), topic)
+
+
+def _policies(topic: TopicFacts) -> set[str]:
+    return {word.strip() for word in topic.settings.get("cleanup.policy", "").split(",")}
+
+
+def _events(check: Check, topic: TopicFacts, partition: int) -> Iterator[Finding]:
+    if "compact" in _policies(topic):
+        yield check.error(
+            "is compacted, which refuses or drops events", "set cleanup.policy=delete"
+        )
+    if partition >= topic.partitions:
+        yield check.error(
+            f"has no partition {partition}, so a connector blocks while it reports RUNNING",
+            f"raise it to {partition + 1} partitions, or change the transform's partition",
+        )
+
+
+def _offsets(check: Check, topic: TopicFacts) -> Finding:
+    if _policies(topic) == {"compact"}:
+        return check.ok("compacted")
+    problem = "is not only compacted, so retention can delete a connector's position"
+    return check.error(problem, "set cleanup.policy=compact")
+
+
+def _history(check: Check, topic: TopicFacts) -> Iterator[Finding]:
+    cost = "the connector cannot restart without all of it"
+    if "compact" in _policies(topic):
+        yield check.error(f"is compacted, and {cost}", "set cleanup.policy=delete")
+    keeps_ms, keeps_bytes = (int(topic.settings.get(f"retention.{u}", -1)) for u in ("ms", "bytes"))
+    if 0 <= keeps_ms < _CENTURY_MS or keeps_bytes >= 0:
+        yield check.error(f"expires, and {cost}", "set retention.ms=-1 and retention.bytes=-1")
+
+
+def _replication(check: Check, topic: TopicFacts) -> Finding:
+    if topic.replicas < 2:
+        problem = "has one replica, so it is lost with its broker"
+        return check.warning(problem, "in production, use a replication factor of 3")
+    if topic.in_sync < topic.replicas:
+        problem = f"has only {topic.in_sync} of {topic.replicas} replicas in sync"
+        return check.warning(problem, "look for a broker that is down or behind")
+    return check.ok(f"{topic.replicas} replicas")

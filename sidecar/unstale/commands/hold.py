@@ -1,0 +1,67 @@
+"""`unstale hold`."""
+
+import math
+
+import click
+
+from unstale.commands.common import json_flag, with_settings
+from unstale.commands.output import say, say_json, warn
+from unstale.errors import InputError, UnstaleError
+from unstale.settings import Settings
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  unstale hold 'acct:*' --for 600
+  unstale hold 'acct:*' --lift
+  unstale hold"""
+)
+@click.argument("patterns", metavar="[PREFIX*]...", nargs=-1)
+@click.option("--for", "seconds", type=float, metavar="SECONDS", help="At most a week.")
+@click.option("--lift", is_flag=True, help="End these holds now.")
+@json_flag
+@with_settings("redis_url", "namespace")
+def hold(
+    settings: Settings, patterns: tuple[str, ...], seconds: float | None, lift: bool, as_json: bool
+) -> None:
+    """Make guarded reads under a prefix bypass the cache for a time.
+
+    It reaches every entry whose key or tag has the prefix, which rounds down to a colon. An
+    invalidation does not lift it. Without arguments, it lists the holds.
+    """
+    from unstale.store import holds, stamps
+    from unstale.store.client import Store
+
+    if (seconds is not None) + lift != bool(patterns):
+        raise InputError("give a prefix such as 'acct:*' with either --for SECONDS or --lift")
+    if seconds is not None and not 0 < seconds <= holds.MAX_SECONDS:
+        raise InputError(f"--for: write a number of seconds above 0, up to {holds.MAX_SECONDS}")
+    held = {}
+    for pattern in patterns:
+        if not pattern.isprintable() or "*" in pattern[:-1] or pattern[-1:] not in ("*", ":"):
+            raise InputError(f"{pattern!r} is not a prefix; end it with its only *, as in 'acct:*'")
+        held[pattern] = stamps.under(pattern.removesuffix("*"))
+
+    store = Store(settings.redis_url, settings.layout)
+    now_ms, before = store.now_ms(), store.holds()
+    for pattern, stamp in held.items():
+        if _pattern(stamp) not in (pattern, f"{pattern}*"):
+            warn(f"{pattern} rounds down to {_pattern(stamp)}")
+        if lift and stamp not in before:
+            warn(f"{_pattern(stamp)} was not on hold")
+        elif not store.hold(stamp, now_ms + math.ceil(seconds * 1000) if seconds else 0):
+            raise UnstaleError(f"too many holds for {pattern}; hold a shorter prefix instead")
+    ends = {_pattern(stamp): end for stamp, end in store.holds().items()}
+    for pattern in (each for each in ends if not ends[each]):
+        warn(f"{pattern} is held in only some buckets; hold it again")
+    left = {pattern: (end - now_ms) / 1000 for pattern, end in ends.items() if end}
+    if as_json:
+        say_json({"v": 1, "holds": [{"prefix": each, "seconds": left[each]} for each in left]})
+    else:
+        lines = [f"{each} is on hold for {left[each]:,.0f} s more." for each in left]
+        say("\n".join(lines) or "Nothing is on hold.")
+
+
+def _pattern(stamp: str) -> str:
+    return f"{stamp.partition(':')[2]}*"

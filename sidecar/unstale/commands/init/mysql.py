@@ -1,0 +1,77 @@
+"""What `init` makes of a MySQL or MariaDB database."""
+
+import re
+import zlib
+from collections.abc import Collection
+
+import sqlalchemy as sql
+
+from unstale.commands.doctor.binlog import check_binlog, check_cascades, is_mariadb
+from unstale.commands.doctor.mysql_facts import account_name, read_own_account, read_variables
+from unstale.commands.init import choice
+from unstale.commands.init.connector import Source, expressions
+from unstale.commands.init.draft import Draft, Request, as_notes
+from unstale.databases import mysql
+from unstale.databases.catalog import backtick
+from unstale.databases.engine import port
+
+_HISTORY = "schema.history.internal.kafka"
+_FIRST_SERVER_ID = 10**9  # Clear of the small numbers that people give to servers.
+
+
+def draft(connection: sql.Connection, request: Request) -> Draft:
+    found = mysql.read(connection, choice.is_among(request.tables))
+    variables, url = read_variables(connection), connection.engine.url
+    own = account = read_own_account(connection)
+    if request.user and request.user != own[0]:
+        user, at, host = request.user.rpartition("@")
+        account = (user, host) if at else (request.user, "%")
+    tables = choice.choose(found, request.tables)
+    source = request.source_in(found, account[0])
+    databases = dict.fromkeys([*(table.name.schema for table in tables), source.beat.schema])
+    engine = "MariaDb" if is_mariadb(variables) else "MySql"
+    settings = {
+        "connector.class": f"io.debezium.connector.{engine.lower()}.{engine}Connector",
+        **source.login(url.host, port(url)),
+        "database.server.id": str(_FIRST_SERVER_ID + zlib.crc32(source.name.encode()) % 10**9),
+        "database.include.list": expressions(databases),
+        f"{_HISTORY}.bootstrap.servers": request.kafka,
+        f"{_HISTORY}.topic": f"unstale-history.{source.name}",
+        "include.schema.changes": "true",
+        # A snapshot may start unattended, and its global lock would stop every writer.
+        "snapshot.locking.mode": "none",
+        # By default, values from 2^63 turn negative.
+        "bigint.unsigned.handling.mode": "precise",
+    }
+    notes = as_notes([*check_binlog("", variables), *check_cascades("", variables, tables)])
+    if any(key.startswith("ssl") for key in url.query):
+        notes.append("the URL has TLS settings; give the connector its own database.ssl.mode")
+    has_wildcards = variables.get("partial_revokes") != "ON"
+    granted = [re.sub("[_%]", r"\\\g<0>", name) if has_wildcards else name for name in databases]
+    text = _script(source, granted, account_name(*account), account_name(*own))
+    return Draft(source, tables, found.database, settings, text, notes)
+
+
+def _script(source: Source, databases: Collection[str], connector: str, sidecar: str) -> str:
+    beat = source.beat.backticked
+    lines = [
+        f"-- Prepares the connector's database for the unstale source {source.name}.",
+        "-- Run it as an administrator, once both users exist. It is safe to repeat.",
+        "-- The server needs log_bin, binlog_format = ROW and binlog_row_image = FULL.",
+        "",
+        "-- The sidecar updates this row to prove how far the stream has come.",
+        f"CREATE TABLE IF NOT EXISTS {beat} (",
+        "    source_name varchar(64) CHARACTER SET utf8mb4 COLLATE utf8mb4_bin NOT NULL,",
+        "    beat_seq bigint,",
+        "    beat_ms bigint,",
+        "    PRIMARY KEY (source_name)",
+        ") ENGINE = InnoDB;",
+        f"INSERT IGNORE INTO {beat} VALUES ('{source.name}', 0, 0);",
+        f"GRANT SELECT, UPDATE ON {beat} TO {sidecar};",
+        "",
+        "-- For the connector. It learns tables' definitions once, so it must see those that",
+        "-- may get a rule later.",
+        *(f"GRANT SELECT ON {backtick(name)}.* TO {connector};" for name in databases),
+        f"GRANT REPLICATION SLAVE, REPLICATION CLIENT ON *.* TO {connector};",
+    ]
+    return "\n".join(lines) + "\n"

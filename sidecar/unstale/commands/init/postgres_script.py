@@ -1,0 +1,86 @@
+"""The text of the SQL that prepares a PostgreSQL database for a connector."""
+
+from collections.abc import Sequence
+from textwrap import indent
+
+from unstale.commands.init.connector import Source
+from unstale.databases.catalog import Name, Table, quote
+
+
+def script(source: Source, slot: str, tables: Sequence[Table], sidecar_user: str) -> str:
+    beat, user, publication = source.beat.quoted, source.user, quote(slot)
+    names = [*(table.name for table in tables), source.beat]
+    schemas = ", ".join(map(quote, dict.fromkeys(name.schema for name in names)))
+    options = "publish = 'insert, update, delete, truncate'"
+    if any(table.is_partitioned for table in tables):
+        options += ", publish_via_partition_root = true"
+    lines = [
+        f"-- Prepares the connector's database for the unstale source {source.name}.",
+        "-- Run it as a superuser. It is safe to repeat. The server needs wal_level = logical.",
+        "BEGIN;",
+        "-- A change of replica identity locks its table briefly. Better to fail than to queue.",
+        "SET LOCAL lock_timeout = '5s';",
+        "",
+        "-- The sidecar updates this row to prove how far the stream has come.",
+        f"CREATE TABLE IF NOT EXISTS {beat} (",
+        "    source_name varchar(64) NOT NULL PRIMARY KEY,",
+        "    beat_seq bigint,",
+        "    beat_ms bigint",
+        ");",
+        f"INSERT INTO {beat} VALUES ({_literal(source.name)}, 0, 0) ON CONFLICT DO NOTHING;",
+        f"GRANT USAGE ON SCHEMA {quote(source.beat.schema)} TO {quote(sidecar_user)};",
+        f"GRANT SELECT, UPDATE ON {beat} TO {quote(sidecar_user)};",
+        "",
+        "-- For the connector. A managed service may have its own way to allow replication.",
+        f"GRANT USAGE ON SCHEMA {schemas} TO {quote(user)};",
+        *(f"GRANT SELECT ON {name.quoted} TO {quote(user)};" for name in names),
+        _block(
+            "IF NOT EXISTS (SELECT FROM pg_roles\n"
+            f"    WHERE rolname = {_literal(user)} AND (rolsuper OR rolreplication)) THEN\n"
+            f"    ALTER ROLE {quote(user)} REPLICATION;\n"
+            "END IF;"
+        ),
+        "",
+        "-- The log must hold a row's old values, or a row that moves keeps its old cache entries.",
+        *(f"ALTER TABLE {name.quoted} REPLICA IDENTITY FULL;" for name in names),
+        *(_partitions(table.name) for table in tables if table.is_partitioned),
+        "",
+        "-- What the connector is sent.",
+        _unless_present(f"CREATE PUBLICATION {publication};"),
+        f"ALTER PUBLICATION {publication} SET ({options});",
+        # ONLY leaves out inheriting tables, whose updates would fail without a replica identity.
+        *(
+            _unless_present(f"ALTER PUBLICATION {publication} ADD TABLE ONLY {name.quoted};")
+            for name in names
+        ),
+        "COMMIT;",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _partitions(name: Name) -> str:
+    loop = (
+        "FOR part IN SELECT relid\n"
+        f"    FROM pg_partition_tree({_literal(name.quoted)}) JOIN pg_class ON oid = relid\n"
+        "    WHERE relkind IN ('r', 'p') AND relreplident <> 'f'\n"
+        "LOOP\n"
+        "    EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', part);\n"
+        "END LOOP;"
+    )
+    reason = "-- A partition does not inherit it, so run this again after adding one."
+    return f"{reason}\n{_block(loop, 'DECLARE part regclass; ')}"
+
+
+def _unless_present(statement: str) -> str:
+    return _block(f"{statement}\nEXCEPTION WHEN duplicate_object THEN NULL;")
+
+
+def _block(body: str, declarations: str = "") -> str:
+    tag = "$$"
+    while tag in body:  # A name may hold dollars.
+        tag = f"${tag[1:-1]}q$"
+    return f"DO {tag} {declarations}BEGIN\n{indent(body, '    ')}\nEND {tag};"
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -1,0 +1,45 @@
+"""`unstale run` and `unstale worker`."""
+
+import click
+
+from unstale.commands.common import FAILED, with_settings
+from unstale.settings import OPTIONS, Settings
+
+_OF_WORKER = [
+    name
+    for name, option in OPTIONS.items()
+    if not option.in_file.startswith(("aws.", "connect.", "sources."))
+]
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  unstale run --connectors connectors/base,connectors/prod
+  unstale run --config unstale.toml"""
+)
+@with_settings(*(name for name, option in OPTIONS.items() if not option.in_file.startswith("aws.")))
+def run(settings: Settings) -> None:
+    """Run the sidecar: connector files, beat, worker and HTTP."""
+    from unstale.daemon import sidecar
+
+    if not sidecar.serve(settings, is_worker_only=False):
+        raise SystemExit(FAILED)
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  unstale worker --kafka kafka:9092 --redis-url redis://cache:6379/0
+  unstale worker --group cache-eu --redis-url redis://cache-eu:6379/0
+  unstale worker --raw connectors/
+  unstale worker --shadow"""
+)
+@click.option("--shadow", is_flag=True, help="Log what it would delete, and write nothing.")
+@with_settings(*_OF_WORKER)
+def worker(settings: Settings, shadow: bool) -> None:
+    """Run the worker and HTTP alone, on Kafka and Redis."""
+    from unstale.daemon import sidecar
+
+    if not (sidecar.shadow(settings) if shadow else sidecar.serve(settings, is_worker_only=True)):
+        raise SystemExit(FAILED)

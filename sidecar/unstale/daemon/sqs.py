@@ -1,0 +1,27 @@
+"""Wires the loops of `unstale sqs` together."""
+
+from unstale.daemon import http, logs, sidecar
+from unstale.errors import InputError
+from unstale.settings import Settings, dynamodb_rules
+from unstale.store.client import Store
+from unstale.worker.janitor import Janitor
+from unstale.worker.sqs.consumer import Consumer
+from unstale.worker.sqs.queue import Queue
+from unstale.worker.sqs.reader import Reader
+
+
+def serve(settings: Settings) -> bool:
+    """Returns at a signal, or with False after a crash."""
+    if not settings.sqs_queue_url:
+        raise InputError("name the queue, with --sqs-queue-url or UNSTALE_SQS_QUEUE_URL")
+    logs.configure()
+    janitor = Janitor(Store(settings.redis_url, settings.layout))
+    store = Store(settings.redis_url, settings.layout)
+    reader = Reader(
+        settings.passes(store, janitor.wake), dynamodb_rules.read(settings.dynamodb_rules)
+    )
+    consumer = Consumer(Queue(settings.sqs_queue_url), reader)
+    consumer.check()
+    loops = consumer.loops | {"janitor": janitor.run}
+    routes = http.routes([*consumer.vitals, janitor.vitals])
+    return sidecar.run(settings, loops, routes, redis=store.address, queue=settings.sqs_queue_url)

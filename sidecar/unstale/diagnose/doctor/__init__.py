@@ -1,1 +1,0 @@
-"""`unstale doctor`. The `*_facts` modules read, the checks judge, and `visit` joins them."""

@@ -1,1 +1,0 @@
-"""`unstale init`: a first connector file and its SQL, from the catalog."""

@@ -1,0 +1,194 @@
+"""Tells Debezium's kinds of record apart, and gives each the event that the transform would."""
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from unstale.events import Event
+from unstale.events.intake import Intake
+from unstale.events.raw.rows import Document, Rows, open_document
+from unstale.events.raw.source import RawSource, source_of
+from unstale.rules.mapper import Change, names_for
+from unstale.rules.rule import Rule
+from unstale.rules.spelling import Unknown
+from unstale.rules.template import escape_shape
+
+_DROPS_TABLES = re.compile(r"\bdrop\s+(database|schema)\b", re.IGNORECASE)
+_MOVES_ROWS = re.compile(r"\b(rename|exchange)\b", re.IGNORECASE)
+_TRUNCATES = re.compile(r"\s*truncate\b", re.IGNORECASE)
+_TRANSACTION = {"status", "id", "event_count", "data_collections"}
+_NOTIFICATION = {"id", "type", "aggregate_type", "additional_data"}
+
+
+class RawReader:
+    """For one partition. Its events hold no beat: the rows before one lie on other topics."""
+
+    def __init__(self, source: RawSource, intake: Intake) -> None:
+        self._source, self._intake = source, intake
+        self._rules = [each.rule for each in source.rules]
+        self._snapshots = Snapshots()
+        self._rows = cache(self._rows_of)
+
+    def announcement(self) -> Event:
+        """The source's templates, as the transform's heartbeats carry them."""
+        covers = []
+        for raw in self._source.rules:
+            names = _everything([raw.rule], Unknown.UNKNOWN_RECORD)
+            constants = [
+                {"kind": kind, "shape": escape_shape(name), "prefix": name}
+                for kind in ("tag", "key")
+                for name in names.get(f"{kind}s", ())
+            ]
+            sweeps = (*names.get("sweeps", ()), *constants)
+            covers += [each | {"rule": raw.fingerprint} for each in sweeps]
+        return {"v": 1, "source": self._source.name, "tags": [], "covers": covers}
+
+    def read(self, key: bytes | None, value: bytes | None) -> Event:
+        """Raises BadEventError. The event of a record that changes no ruled row names nothing."""
+        document = open_document(value, is_key=False, replaces_null=self._source.replaces_null)
+        event = {"v": 1, "source": self._source.name, "tags": []} | self._map(key, document)
+        return self._intake.accept(event)
+
+    def _map(self, key: bytes | None, value: Document) -> Event:
+        """By shape, since a record without a schema does not say what it is."""
+        envelope, fields = value.payload, value.payload.keys()
+        if fields <= {"ts_ms"} or fields >= _TRANSACTION or fields >= _NOTIFICATION:
+            return {}  # Or a heartbeat, or a tombstone, which repeats the delete before it.
+        origin, op = envelope.get("source"), envelope.get("op")
+        if isinstance(origin, dict):
+            # Oracle's ts_ms is the time of the statement.
+            at = origin.get("commit_ts_ms") or origin.get("ts_ms")
+            when = {"at": at} if type(at) is int and 0 < at < 2**63 else {}
+            if op == "m":
+                return {}
+            if op is None and fields & {"ddl", "tableChanges"}:
+                return when | {"op": "ddl"} | self._schema_change(_text(envelope, "ddl"), origin)
+            if isinstance(op, str) and isinstance(origin.get("table"), str):
+                change = _bare(op, origin)
+                about = {"table": f"{change.schema}.{change.table}", "op": op[:16]}
+                return when | about | self._change(change, key, value)
+        return _everything(self._rules, Unknown.UNKNOWN_RECORD)
+
+    def _change(self, change: Change, key: bytes | None, value: Document) -> Event:
+        table = f"{change.database}.{change.schema}.{change.table}"
+        if change.op == "r":
+            marker = _text(value.payload["source"], "snapshot").lower()
+            sent_ms = value.payload.get("ts_ms")
+            if not self._snapshots.begins(table, marker, sent_ms if type(sent_ms) is int else 0):
+                return {}
+            if marker == "incremental":
+                return _whole_table(self._rules, change, Unknown.SNAPSHOT)
+            # A table that was emptied unseen sends no row, and no partition sees which those are.
+            return self._after_loss()
+        self._snapshots.end(table)
+        if change.op == "t":
+            return names_for(self._rules, change)
+        if change.op not in ("c", "u", "d"):
+            return _whole_table(self._rules, change, Unknown.UNKNOWN_RECORD)
+        rows = self._rows(change.database, change.schema, change.table)
+        return names_for(self._rules, rows.fill(change, key, value)) if rows else {}
+
+    def _after_loss(self) -> Event:
+        """A snapshot is the only sign of one here, so it widens as far as a skipped beat does."""
+        event = _everything(self._rules, Unknown.SNAPSHOT)
+        if any(rule.events and "" in rule.prefixes for rule in self._rules):
+            event["sweeps"] += [each._asdict() for each in sorted(self._intake.allowed)]
+        return event
+
+    def _rows_of(self, database: str, schema: str, table: str) -> Rows | None:
+        own = f"{schema}.{table}"
+        spellings = {each.lower() for each in (own, f"*.{table}", table, f"{database}.{own}")}
+        rules = [raw for raw in self._source.rules if raw.rule.table.lower() in spellings]
+        return Rows(self._source, rules) if rules else None
+
+    def _schema_change(self, ddl: str, origin: Mapping[str, Any]) -> Event:
+        if _DROPS_TABLES.search(ddl):
+            return _everything(self._rules, Unknown.DDL)
+        if _TRUNCATES.match(ddl):  # MySQL reports a truncate as DDL too.
+            return names_for(self._rules, _bare("t", origin))
+        # A statement on several tables lists them with commas, under one database. And the source
+        # names neither a table's old name nor the one that a partition was swapped with.
+        listed = _text(origin, "table")
+        if "," not in listed and not _MOVES_ROWS.search(ddl):
+            return _whole_table(self._rules, _bare("c", origin), Unknown.DDL)
+        named = [rule for rule in self._rules if _is_named_in(f"{listed} {ddl}", rule)]
+        return _everything(named, Unknown.DDL)
+
+
+class Readers:
+    """Reads whichever topic a record is from."""
+
+    def __init__(self, intake: Intake, sources: Sequence[RawSource] = ()) -> None:
+        self.intake, self._sources = intake, sources
+        self._reader = cache(self._reader_of)
+
+    def read(self, topic: str, partition: int, key: bytes | None, value: bytes | None) -> Event:
+        """Raises BadEventError."""
+        reader = self._reader(topic, partition)
+        return reader.read(key, value) if reader else self.intake.read(value or b"")
+
+    def _reader_of(self, topic: str, _partition: int) -> RawReader | None:
+        source = source_of(topic, self._sources)
+        return RawReader(source, self.intake) if source else None
+
+
+def _text(struct: Mapping[str, Any], name: str) -> str:
+    value = struct.get(name)
+    return value if isinstance(value, str) else ""
+
+
+def _bare(op: str, origin: Mapping[str, Any]) -> Change:
+    """MySQL and MariaDB have no schemas: their database stands in."""
+    database = _text(origin, "db")
+    schema = _text(origin, "schema") or database
+    return Change(op=op, database=database, schema=schema, table=_text(origin, "table"))
+
+
+def _is_named_in(statement: str, rule: Rule) -> bool:
+    name = re.escape(rule.table.rpartition(".")[2])
+    return bool(re.search(rf"(?<!\w){name}(?!\w)", statement, re.IGNORECASE))
+
+
+def _whole_table(rules: Sequence[Rule], change: Change, why: Unknown) -> Event:
+    """Any row may have come: that is an insert of which no column is known."""
+    unfiltered = [replace(rule, ops=frozenset("c")) for rule in rules]
+    names = names_for(unfiltered, replace(change, op="c", after={}))
+    return names | {"widened": why.value} if names else {}
+
+
+def _everything(rules: Iterable[Rule], why: Unknown) -> Event:
+    """All that the rules cover, in whichever schema."""
+    anywhere = Change(op="c", database="", schema=why, table="any")
+    return _whole_table([replace(rule, table="any") for rule in rules], anywhere, why)
+
+
+# An incremental snapshot marks neither its first row nor its last: a pause ends it.
+PAUSE_MS = 5000
+
+
+class Snapshots:
+    """Of one partition. The rows that mark a snapshot's start and end may lie in another."""
+
+    def __init__(self) -> None:
+        self._under_way: set[str] = set()
+        self._last_incremental_ms: dict[str, int] = {}
+
+    def begins(self, table: str, marker: str, sent_ms: int) -> bool:
+        """Notes a row. `marker` is `source.snapshot`.
+
+        The time is the connector's, since in a backlog the worker would see no pause.
+        """
+        if marker == "incremental":
+            previous = self._last_incremental_ms.get(table)
+            self._last_incremental_ms[table] = sent_ms
+            return previous is None or abs(sent_ms - previous) > PAUSE_MS
+        is_new = table not in self._under_way or marker.startswith("first")
+        self._under_way.add(table)
+        if marker.startswith("last"):
+            self.end(table)
+        return is_new
+
+    def end(self, table: str) -> None:
+        self._under_way.discard(table)

@@ -1,0 +1,255 @@
+"""What a connector's configuration says of its topics: which they are, and how to read them."""
+
+import hashlib
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+
+from unstale.events.raw import values
+from unstale.events.raw.declared import MODES, Declared, Modes, parse_types
+from unstale.rules.rule import Rule, RulesError, parse_rules
+from unstale.rules.template import SCHEMA, find_column
+
+PREFIX = "unstale.raw."
+JSON = "org.apache.kafka.connect.json.JsonConverter"
+JSON_NAMES = (JSON, "JsonConverter", "Json")
+KEEPS_NULL = "value.converter.replace.null.with.default"
+
+_FIXED = ("source", "rules", "before.image", "topics")
+_BEAT_TABLE = "unstale_beat"
+_PLACEHOLDER = "unavailable.value.placeholder"
+_USUAL_STRATEGIES = (".SchemaTopicNamingStrategy", ".DefaultTopicNamingStrategy")
+_FLATTENERS = (".ExtractNewRecordState", ".EventRouter")
+_MAY_HOLD_COMMAS = re.compile(r"\{[0-9,]*}|\[[^]]*]")
+
+
+@dataclass(frozen=True)
+class RawRule:
+    rule: Rule
+    types: Mapping[str, Declared]
+    fingerprint: str
+    """Changes with the rule's settings, not with its name."""
+
+
+@dataclass(frozen=True)
+class RawSource:
+    name: str
+    topic_prefix: str
+    topics: re.Pattern[str]
+    rules: Sequence[RawRule]
+    has_full_before_image: bool
+    modes: Modes
+    toast: frozenset[str]
+    replaces_null: bool
+    key_replaces_null: bool
+
+
+def source_of(topic: str, sources: Sequence[RawSource]) -> RawSource | None:
+    """The topics of the prefix `bank.eu` are not those of `bank`."""
+    claimants = (each for each in sources if each.topics.fullmatch(topic))
+    return max(claimants, key=lambda each: len(each.topic_prefix), default=None)
+
+
+def own_settings(config: Mapping[str, str]) -> dict[str, str]:
+    """Without their prefix. Empty for a connector that has no raw rules."""
+    return {k.removeprefix(PREFIX): v.strip() for k, v in config.items() if k.startswith(PREFIX)}
+
+
+def rule_settings(config: Mapping[str, str]) -> dict[str, str]:
+    """Those that the transform has too."""
+    return {
+        key: value
+        for key, value in own_settings(config).items()
+        if key != "topics" and not re.fullmatch(r"rules\..+\.types", key)
+    }
+
+
+def has_schemas(config: Mapping[str, str]) -> bool:
+    return _is_on(config, "value", "schemas.enable", otherwise=False)
+
+
+def parse_source(config: Mapping[str, str]) -> RawSource:
+    """Raises RulesError with every problem, by the setting's whole name."""
+    config = {key: value.strip() for key, value in config.items()}
+    own, problems = own_settings(config), dict(_unreadable(config))
+    rules = _rules(config, problems)
+    modes = _modes(config, problems)
+    toast, topics = frozenset[str](), re.compile("")
+    try:
+        toast = values.placeholders(config.get(_PLACEHOLDER) or "__debezium_unavailable_value")
+    except ValueError:
+        problems[_PLACEHOLDER] = "write pairs of hex digits after hex:"
+    try:
+        topics = _topics(own.get("topics") or _usual_topics(config, rules))
+    except ValueError as error:
+        problems[f"{PREFIX}topics"] = str(error)
+    if problems:
+        raise RulesError(problems)
+    return RawSource(
+        name=own["source"],
+        topic_prefix=config.get("topic.prefix", ""),
+        topics=topics,
+        rules=rules,
+        has_full_before_image=own.get("before.image", "").lower() == "full",
+        modes=modes,
+        toast=toast,
+        replaces_null=_replaces_null(config, "value"),
+        # A primary key holds no NULL.
+        key_replaces_null=bool(config.get("message.key.columns")) and _replaces_null(config, "key"),
+    )
+
+
+def _is_on(config: Mapping[str, str], part: str, option: str, *, otherwise: bool) -> bool:
+    """Connect hands a converter the connector's settings only if the connector names its class."""
+    written = config.get(f"{part}.converter.{option}", "true").strip().lower()
+    if config.get(f"{part}.converter", "").strip() not in JSON_NAMES or "${" in written:
+        return otherwise
+    return written != "false"
+
+
+def _replaces_null(config: Mapping[str, str], part: str) -> bool:
+    return _is_on(config, part, "replace.null.with.default", otherwise=True)
+
+
+def _unreadable(config: Mapping[str, str]) -> Iterator[tuple[str, str]]:
+    """What keeps the worker from finding the records, or from understanding them."""
+    converter = config.get("value.converter", "")
+    if converter and converter not in JSON_NAMES and "${" not in converter:
+        remedy = f"write {JSON}, or add a second connector that does or that runs the transform"
+        yield "value.converter", f"the worker reads JSON, not Avro or Protobuf; {remedy}"
+    needed = [_PLACEHOLDER, *(PREFIX + key for key in own_settings(config))]
+    renames = not config.get("topic.naming.strategy", _USUAL_STRATEGIES[0]).endswith(
+        _USUAL_STRATEGIES
+    )
+    for alias in map(str.strip, config.get("transforms", "").split(",")):
+        kind = config.get(setting := f"transforms.{alias}.type", "")
+        renames |= kind.endswith("Router")
+        if kind.startswith("unstale."):
+            yield setting, f"leaves no raw record to read; keep it or the settings {PREFIX}*"
+        elif kind.endswith(_FLATTENERS) and f"transforms.{alias}.predicate" not in config:
+            remedy = "move it to the sinks, or add a second connector without it"
+            yield setting, f"drops the old row and the table's name; {remedy}"
+    if not config.get(f"{PREFIX}topics"):
+        needed += ["topic.prefix", "topic.delimiter"]
+        if renames or not config.get("topic.prefix"):
+            unknown = "is missing, and topic.prefix alone does not give this connector's topics"
+            yield f"{PREFIX}topics", f"{unknown}; write a regular expression that matches them"
+    for setting in needed:
+        if re.search(r"\$\{[^{}|]*:", config.get(setting, "")):
+            yield setting, "the worker reads it, and has no config providers; write it out"
+
+
+def _rules(config: Mapping[str, str], problems: dict[str, str]) -> list[RawRule]:
+    own, shared = own_settings(config), rule_settings(config)
+    for key in [key for key in shared if key not in _FIXED and not key.startswith("rules.")]:
+        del shared[key]
+        known = get_close_matches(key.lower(), _FIXED, 1, 0.7)
+        hint = f"the nearest is {PREFIX}{known[0]}" if known else "raw topics need none such"
+        problems[PREFIX + key] = f"unknown setting; {hint}"
+    for key in list(shared):  # The transform, which has no `types`, would suggest another.
+        head, _, field = key.rpartition(".")
+        if head.startswith("rules.") and get_close_matches(field.lower(), ["types"], 1, 0.7):
+            del shared[key]
+            problems[PREFIX + key] = f"unknown setting; the nearest is {PREFIX}{head}.types"
+    names = [name for name in map(str.strip, own.get("rules", "").split(",")) if name]
+    types: dict[str, dict[str, Declared]] = {}
+    for key in sorted(own.keys() - rule_settings(config).keys() - {"topics"}):
+        name = key.removeprefix("rules.").removesuffix(".types")
+        try:
+            if name not in names:
+                raise ValueError(f"'rules' does not list '{name}'; add it, or remove the rule")
+            types[name] = parse_types(own[key])
+        except ValueError as error:
+            problems[PREFIX + key] = str(error)
+    try:
+        parsed = parse_rules(shared)
+    except RulesError as error:
+        for key, problem in error.problems.items():
+            problems.setdefault(PREFIX + key, problem)
+        return []
+    rules = []
+    for name, rule in zip(names, parsed, strict=False):
+        rules.append(RawRule(rule, types.get(name, {}), _fingerprint(own, name)))
+        if has_schemas(config):
+            continue
+        if fault := _mistyped(rules[-1]) or _untyped(rules[-1], config):
+            problems.setdefault(f"{PREFIX}rules.{name}.types", fault)
+    return rules
+
+
+def _spelled_columns(rule: Rule) -> list[str]:
+    """Those whose values go into an event."""
+    templated = (each.column for template in rule.templates for each in template.placeholders)
+    columns = dict.fromkeys((*templated, rule.version, rule.events))
+    return [column for column in columns if column not in ("", SCHEMA)]
+
+
+def _mistyped(raw: RawRule) -> str | None:
+    for name, kinds, cost in (
+        (raw.rule.version, ("integer", "decimal"), "every change would delete its epochs"),
+        (raw.rule.events, ("text",), "every event would widen"),
+    ):
+        if (column := find_column(raw.types, name)) and raw.types[column].kind not in kinds:
+            remedy = f"declare it as {' or '.join(kinds)}, or use a column that is"
+            return f"declares {column} as {raw.types[column].kind}, so {cost}; {remedy}"
+    return None
+
+
+def _untyped(raw: RawRule, config: Mapping[str, str]) -> str | None:
+    found = {column: find_column(raw.types, column) for column in _spelled_columns(raw.rule)}
+    if missing := [column for column, declared in found.items() if declared is None]:
+        return (
+            f"lacks {', '.join(missing)}, and without schemas a date looks like any integer; "
+            f"declare each, as in 'id integer not null, day date' (unstale init --raw does), "
+            f"or set value.converter to {JSON} with schemas"
+        )
+    nullable = [each for each in found.values() if each and not raw.types[each].is_required]
+    if nullable and _replaces_null(config, "value"):
+        return (
+            f"a NULL in {', '.join(nullable)} would arrive as the column's default and spell the "
+            f"wrong name; set value.converter and {KEEPS_NULL}=false, or add 'not null' to the "
+            "type of a column that has no NULLs or no default"
+        )
+    return None
+
+
+def _fingerprint(own: Mapping[str, str], name: str) -> str:
+    fields = [
+        f"{key.rpartition('.')[2]}={value}"
+        for key, value in own.items()
+        if key.rpartition(".")[0] == f"rules.{name}" or key == "before.image"
+    ]
+    return hashlib.sha256("\0".join(sorted(fields)).encode()).hexdigest()[:16]
+
+
+def _modes(config: Mapping[str, str], problems: dict[str, str]) -> Modes:
+    defaults = {setting: known[0] for setting, known in MODES.items()}
+    if re.search("(?i)mysql|mariadb", config.get("connector.class", "")):
+        defaults["time.precision.mode"] = "adaptive_time_microseconds"
+    chosen = {setting: config.get(setting, "").lower() or defaults[setting] for setting in MODES}
+    for setting, known in MODES.items():
+        if chosen[setting] not in known:
+            problems[setting] = f"the worker reads it; write out one of {', '.join(known)}"
+    return Modes(*chosen.values())
+
+
+def _topics(expression: str) -> re.Pattern[str]:
+    """Raises ValueError, saying how to mend it."""
+    if "," in _MAY_HOLD_COMMAS.sub("", expression):
+        raise ValueError("no topic's name has a comma; write one regular expression, such as a|b")
+    try:
+        return re.compile(expression)
+    except (re.error, OverflowError) as error:
+        raise ValueError(f"{error}; write one regular expression") from None
+
+
+def _usual_topics(config: Mapping[str, str], rules: Sequence[RawRule]) -> str:
+    """Of ruled tables, of schema changes, and of the beat table, whose snapshot shows a loss."""
+    prefix = re.escape(config.get("topic.prefix", ""))
+    delimiter = re.escape(config.get("topic.delimiter") or ".")
+    names = {_BEAT_TABLE, *(each.rule.table.rpartition(".")[2] for each in rules)}
+    # Debezium writes _ for each UTF-16 unit that Kafka does not allow in a topic's name.
+    tables = "|".join(re.sub(r"[^A-Za-z0-9_-]", "_{1,2}", name) for name in sorted(names))
+    rows = f"{prefix}{delimiter}.+{delimiter}(?i:{tables})"
+    return rows if "postgres" in config.get("connector.class", "").lower() else f"{rows}|{prefix}"

@@ -1,0 +1,1 @@
+"""This package talks to Kafka. No other package imports kafka-python."""

@@ -1,0 +1,245 @@
+"""Our topic and the raw ones, as one member of the consumer group reads them."""
+
+import gc
+import time
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain
+from typing import Any, NamedTuple
+
+import structlog
+from kafka import ConsumerRebalanceListener, OffsetAndMetadata, TopicPartition, errors
+from kafka.coordinator.assignors.range import RangePartitionAssignor
+from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
+
+from unstale.access import KafkaAccess
+from unstale.kafka import patches
+from unstale.kafka.clients import TIMEOUT_MS, Clients, poll_size
+from unstale.kafka.dead_letters import DeadLetters
+from unstale.kafka.patches import Record
+
+_log = structlog.get_logger()
+_PROBE_S = 3
+# By ranges, every topic of one partition would go to the same worker.
+_SPREAD = {"partition_assignment_strategy": (RoundRobinPartitionAssignor, RangePartitionAssignor)}
+
+
+class Partition(NamedTuple):
+    topic: str
+    number: int
+
+
+@dataclass
+class Polled:
+    records: Mapping[Partition, Sequence[Record]] = field(default_factory=dict)
+    gaps: set[Partition] = field(default_factory=set)
+    """Partitions that no longer hold the next event."""
+    was_rebalanced: bool = False
+    """If so, every partition is paused until `read_from`."""
+
+
+class KafkaSource:
+    """For one thread. It connects in `poll`. After an UnavailableError, `close` it and go on."""
+
+    def __init__(
+        self,
+        access: KafkaAccess,
+        topic: str,
+        group: str,
+        *,
+        is_raw: Callable[[str], bool] | None = None,
+        creates_topic: bool = True,
+    ) -> None:
+        self.topic_ids: dict[str, str] = {}
+        """Of the topics that it reads."""
+        self.assigned: set[Partition] | None = None
+        """None until the group has given this member its share, which may be empty."""
+        self._topic, self._group = topic, group
+        self._is_raw, self._creates_topic = is_raw, creates_topic
+        self._clients = Clients(access)
+        self._dead_letters = DeadLetters(self._clients, f"{topic}.dead")
+        self._started_ms = int(time.time() * 1000)
+        self._probe_at = 0.0
+        self._max_records = 8
+        self._admin: Any = None
+        self._consumer: Any = None
+        self._listener: Any = None
+
+    def poll(self, timeout_s: float) -> Polled:
+        with self._clients.translating():
+            is_new = self._admin is None
+            if is_new:
+                self._connect()
+            if self._consumer is None:  # No topic exists yet, so its share is nothing.
+                time.sleep(timeout_s)
+                polled = Polled(was_rebalanced=is_new)
+            else:
+                polled = self._fetch(timeout_s)
+            # A gap, or the pause behind a rebalance, may hide that a topic was made anew.
+            is_due = time.monotonic() >= self._probe_at or polled.gaps or polled.was_rebalanced
+            if is_due and self._have_topics_changed():
+                self.close()
+                return Polled(was_rebalanced=True)
+        return polled
+
+    def group_offset(self, partition: Partition) -> int:
+        """Commits one if there is none: the end of the partition as it was when this process began.
+
+        Not the present end, for the worker may have been ready all through an outage.
+        """
+        where = TopicPartition(*partition)
+        with self._clients.translating():
+            offset: int | None = self._consumer.committed(where, timeout_ms=TIMEOUT_MS)
+            if offset is None:
+                end = self._consumer.end_offsets([where])[where]
+                since = self._consumer.offsets_for_times({where: self._started_ms})[where]
+                offset = min(end, since.offset if since else end)
+                self.commit({partition: offset}, wait=True)
+        return offset
+
+    def retained(self, partition: Partition) -> range:
+        """The offsets from which reading can go on, the end included."""
+        where = TopicPartition(*partition)
+        with self._clients.translating():
+            oldest = self._consumer.beginning_offsets([where])[where]
+            return range(oldest, self._consumer.end_offsets([where])[where] + 1)
+
+    def read_from(self, partition: Partition, offset: int) -> None:
+        where = TopicPartition(*partition)
+        # If a rebalance has just taken the partition, the next poll says so.
+        with suppress(ValueError, KeyError):
+            self._consumer.seek(where, offset)
+            self._consumer.resume(where)
+
+    def pause(self) -> None:
+        if self._consumer is not None:
+            with suppress(KeyError):
+                self._consumer.pause(*self._consumer.assignment())
+
+    def lag(self, record: Record) -> int:
+        """How many records followed this one when it was fetched."""
+        with suppress(errors.IllegalStateError, KeyError):
+            end = self._consumer.highwater(TopicPartition(record.topic, record.partition))
+            return max(0, int(end or 0) - record.offset - 1)
+        return 0
+
+    def commit(self, offsets: Mapping[Partition, int], *, wait: bool = False) -> None:
+        """For lag tools, and for a Redis that has no checkpoint."""
+        positions = {
+            TopicPartition(*partition): OffsetAndMetadata(offset, "", -1)
+            for partition, offset in offsets.items()
+        }
+        with self._clients.translating():
+            if positions and wait:
+                self._consumer.commit(positions, timeout_ms=3000)
+            elif positions:
+                self._consumer.commit_async(positions)
+
+    def dead_letter(self, record: Record, reason: str) -> Callable[[], None]:
+        return self._dead_letters.send(record, reason)
+
+    def close(self) -> None:
+        """Leaves the group, so that another worker takes over at once."""
+        consumer, admin = self._consumer, self._admin
+        self._consumer = self._admin = self.assigned = None
+        self._dead_letters.close()
+        if consumer is not None:
+            with suppress(errors.KafkaError):
+                consumer.close(autocommit=False, timeout_ms=1000)
+        if admin is not None:
+            admin.close()
+        gc.collect()  # The client leaves the socket of each refused connection to the collector.
+
+    def _connect(self) -> None:
+        self._admin = self._clients.admin()
+        ours = {self._topic: self._ensure_topic(self._topic)} if self._creates_topic else {}
+        self.topic_ids = self._existing_topics(self._is_raw) if self._is_raw else {}
+        self.topic_ids |= ours
+        try:
+            self._ensure_topic(self._dead_letters.topic)
+        except (errors.TopicAuthorizationFailedError, errors.PolicyViolationError) as error:
+            _log.warning("no dead-letter topic", topic=self._dead_letters.topic, error=str(error))
+        self._probe_at = time.monotonic() + _PROBE_S
+        if self._is_raw and not self.topic_ids.keys() - {self._topic}:
+            _log.warning("no raw topic exists yet, or this account may see none")
+        if not self.topic_ids:
+            self.assigned = set()
+            return
+        self._consumer = self._clients.consumer(self._group, **(_SPREAD if self._is_raw else {}))
+        patches.install(self._consumer)
+        self._listener = _Listener(self._consumer)
+        self._consumer.subscribe(list(self.topic_ids), listener=self._listener)
+
+    def _fetch(self, timeout_s: float) -> Polled:
+        polled = Polled()
+        try:
+            fetched = self._consumer.poll(timeout_s * 1000, self._max_records)
+            polled.records = {Partition(*where): records for where, records in fetched.items()}
+        except errors.OffsetOutOfRangeError as error:
+            polled.gaps = {Partition(*where) for where in error.args[0]}
+        except errors.LogTruncationError as error:
+            polled.gaps = {Partition(*where) for where in error.divergent_offsets}
+        if polled.records:
+            self._max_records = poll_size(self._max_records, chain(*polled.records.values()))
+            if not self._is_raw:  # Records show that their topic is there, and nothing of others.
+                self._probe_at = time.monotonic() + _PROBE_S
+        while self._listener.changes:
+            self.assigned = self._listener.changes.pop(0)
+            polled.was_rebalanced = True
+        return polled
+
+    def _have_topics_changed(self) -> bool:
+        """The consumer reports neither a dead broker nor a deleted topic: it just stays quiet.
+
+        Raw topics come and go in the ordinary run of things, each with its table's first change.
+        """
+        self._probe_at = time.monotonic() + _PROBE_S
+        if self._is_raw:
+            return self._existing_topics(self._is_raw) != self.topic_ids
+        if self._find_topic(self._topic) != self.topic_ids[self._topic]:
+            raise errors.UnknownTopicOrPartitionError(f"{self._topic} was deleted")
+        return False
+
+    def _existing_topics(self, is_raw: Callable[[str], bool]) -> dict[str, str]:
+        return {
+            found["name"]: str(found["topic_id"])
+            for found in self._admin.describe_topics()
+            if found["name"] == self._topic or is_raw(found["name"])
+        }
+
+    def _ensure_topic(self, topic: str) -> str:
+        """Returns the topic's id. It looks first, since the account may not create topics."""
+        if self._find_topic(topic) is None:
+            with suppress(errors.TopicAlreadyExistsError):
+                # Not the broker's default, which might be to compact: events have no key.
+                self._admin.create_topics({topic: {"configs": {"cleanup.policy": "delete"}}})
+                _log.info("created a topic", topic=topic)
+            self._admin.wait_for_topics([topic], TIMEOUT_MS)
+        return self._find_topic(topic) or ""
+
+    def _find_topic(self, topic: str) -> str | None:
+        (found,) = self._admin.describe_topics([topic])
+        error = errors.for_code(found["error_code"])
+        if error is errors.UnknownTopicOrPartitionError:
+            return None
+        if error is not errors.NoError:
+            raise error(topic)
+        return str(found["topic_id"])
+
+
+class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Runs on the client's I/O thread, and so may not block."""
+
+    def __init__(self, consumer: Any) -> None:
+        self._consumer = consumer
+        self.changes: list[set[Partition] | None] = []
+
+    def on_partitions_revoked(self, revoked: Any) -> None:
+        self.changes.append(None)
+
+    def on_partitions_assigned(self, assigned: Any) -> None:
+        for where in assigned:
+            self._consumer.pause(where)
+            self._consumer.seek(where, 0)  # Any position keeps the client from looking for one.
+        self.changes.append({Partition(*where) for where in assigned})

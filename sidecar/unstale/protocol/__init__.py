@@ -1,1 +1,0 @@
-"""What every part must agree on: names, events and the layout in Redis."""

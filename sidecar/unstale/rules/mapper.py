@@ -1,0 +1,218 @@
+"""From a change to a row, the names that the transform would give it."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from decimal import Decimal
+from functools import partial
+from typing import Any
+
+from unstale.rules.rule import Rule
+from unstale.rules.spelling import Unknown, spell
+from unstale.rules.template import SCHEMA, Row, Template, escape_shape, find_column
+
+MAX_OUTBOX_BYTES = 64 * 1024
+"""Of one row's event. A longer one widens."""
+
+Image = Mapping[str, object]
+
+# What Debezium invents for a NOT NULL column without a default, as a name would spell it.
+_ZERO = re.compile(r"(0+(\.0+)?)?|\{}|1970-01-01(T00:00:00Z)?|00:00:00Z?|0{8}(-0{4}){3}-0{12}")
+
+
+@dataclass(frozen=True, kw_only=True)
+class Change:
+    """An insert (`c`), update (`u`), delete (`d`) or truncate (`t`). A value may be an Unknown."""
+
+    op: str
+    database: str
+    schema: str
+    table: str
+    key: Image = field(default_factory=dict)
+    before: Image | None = None
+    after: Image | None = None
+    doubtful: bool = False
+    """Whether `before` may hold invented values, as on Postgres without `before.image=full`."""
+    defaults: Image = field(default_factory=dict)
+
+    def new(self, column: str) -> object:
+        return self.schema if column == SCHEMA else self._or_key(_get(self.after, column), column)
+
+    def old(self, column: str, immutable: Sequence[str]) -> object:
+        if column == SCHEMA:
+            return self.schema
+        value = _get(self.before, column)
+        if self.doubtful and not isinstance(value, Unknown) and self._may_be_invented(column):
+            value = Unknown.DOUBTFUL_BEFORE_IMAGE
+            # A delete's key is copied from the old image. If Postgres logged other columns, the
+            # replica identity is not the key, which may then be as invented as the rest.
+            if self.op == "d" and self._has_real_value_outside_key():
+                return value
+        if isinstance(value, Unknown) and self.op == "u" and self._is_among(immutable, column):
+            return self.new(column)
+        return self._or_key(value, column)
+
+    def may_have_changed(self, column: str, immutable: Sequence[str]) -> bool:
+        old, new = self.old(column, immutable), self.new(column)
+        # 1.5 equals 1.50, but a raw name tells them apart.
+        return (
+            isinstance(old, Unknown) or old != new or spell(old, raw=True) != spell(new, raw=True)
+        )
+
+    def _is_among(self, columns: Sequence[str], column: str) -> bool:
+        name_of = partial(find_column, self.after or {})
+        return name_of(column) is not None and name_of(column) in map(name_of, columns)
+
+    def _or_key(self, value: object, column: str) -> object:
+        """The key is the same before and after: a changed one comes as a delete and an insert."""
+        in_key = _get(self.key, column)
+        if not isinstance(value, Unknown) or isinstance(in_key, Unknown):
+            return value
+        # The key's "ID" does not answer for a row that has an "id" of its own.
+        in_row = find_column((self.before if self.op == "d" else self.after) or {}, column)
+        return in_key if in_row in (None, find_column(self.key, column)) else value
+
+    def _has_real_value_outside_key(self) -> bool:
+        return any(
+            column not in self.key and not self._may_be_invented(column)
+            for column in self.before or {}
+        )
+
+    def _may_be_invented(self, column: str) -> bool:
+        value, default = _get(self.before, column), _get(self.defaults, column)
+        text = spell(value)
+        if text is None:
+            return not isinstance(value, float) or value in (0, default)
+        return value is None or bool(_ZERO.fullmatch(text)) or text == spell(default)
+
+
+def names_for(rules: Sequence[Rule], change: Change) -> dict[str, Any]:
+    """Returns the fields of the event that say what to do, where it has them.
+
+    They are `tags`, `keys`, `patterns`, `sweeps`, `widened`, `epochs`, `epoch_shapes` and `outbox`.
+    Unlike the transform, it does not widen an event whose names would overfill a Kafka record.
+    """
+    event: dict[str, Any] = {}
+    for rule in rules_for(rules, change):
+        if not fires(rule, change):
+            continue
+        if change.op == "t" and rule.templates:
+            event["widened"] = Unknown.TRUNCATE.value
+        old, new = _images(rule, change)
+        for row in filter(None, (old, new)):
+            for kind, templates in (
+                ("tag", rule.tags),
+                ("key", rule.keys),
+                ("pattern", rule.patterns),
+            ):
+                for template in templates:
+                    _add(event, kind, template, row)
+        for template in rule.epochs:
+            _add_epoch(event, template, rule.version, old, new)
+        if rule.events and new:
+            _add_outbox(event, rule, new(rule.events), change.op)
+    if event and event.keys().isdisjoint(("keys", "patterns")):
+        event.setdefault("tags", [])  # The schema wants one of the three.
+    return event
+
+
+def rules_for(rules: Sequence[Rule], change: Change) -> list[Rule]:
+    """A rule that matches only by ignoring case gives way to one that spells the name exactly."""
+    own = f"{change.schema}.{change.table}"
+    spellings = {own, f"*.{change.table}", change.table, f"{change.database}.{own}"}
+    exact = {rule.table for rule in rules} & spellings
+    loose = set(map(str.lower, spellings - exact))
+    return [rule for rule in rules if rule.table in exact or rule.table.lower() in loose]
+
+
+def fires(rule: Rule, change: Change) -> bool:
+    """Whether its `ops` and `columns` let through a change to its table."""
+    if change.op not in rule.ops:
+        return change.op == "t"
+    changed = (change.may_have_changed(column, rule.immutable) for column in rule.columns)
+    return change.op != "u" or not rule.columns or any(changed)
+
+
+def _images(rule: Rule, change: Change) -> tuple[Row | None, Row | None]:
+    """The old row and the new, where the operation has them."""
+    if change.op == "t":
+        return (lambda column: change.schema if column == SCHEMA else Unknown.TRUNCATE), None
+    old = partial(change.old, immutable=rule.immutable)
+    return None if change.op == "c" else old, None if change.op == "d" else change.new
+
+
+def _add(event: dict[str, Any], kind: str, template: Template, row: Row) -> None:
+    text, cut = template.expand(row)
+    if kind == "pattern":
+        prefix = text if cut else text[:-1]
+        _add_pattern(event, prefix, cut, template.shape(row, is_pattern=True), "tag", "key")
+    elif cut:
+        _add_pattern(event, text, cut, template.shape(row), kind)
+    else:
+        _put(event, f"{kind}s", text)
+
+
+def _add_epoch(
+    event: dict[str, Any], template: Template, version: str, old: Row | None, new: Row | None
+) -> None:
+    """One that cannot be raised is deleted like any key, which makes its readers ask the source."""
+    key, cut = template.expand(new) if new else ("", None)
+    to = _exact_long(new(version)) if new and not cut else None
+    if old and (to is None or template.expand(old) != (key, None)):
+        _add(event, "key", template, old)
+    if new and to is not None:
+        epochs = event.setdefault("epochs", {})
+        epochs[key] = max(to, epochs.get(key, to))
+        _put(event, "epoch_shapes", template.shape(new))
+    elif new:
+        _add(event, "key", template, new)
+
+
+def _exact_long(value: object) -> int | None:
+    """Oracle's integers, and MySQL's unsigned ones, arrive as decimals."""
+    if isinstance(value, bool) or not isinstance(value, int | Decimal):
+        return None
+    fits = Decimal(value).is_finite() and -(2**63) <= value < 2**63 and value == int(value)
+    return int(value) if fits else None
+
+
+def _add_outbox(event: dict[str, Any], rule: Rule, value: object, op: str) -> None:
+    # An update leaves out a large value only if it is unchanged, so its event has been sent before.
+    if value is None or (value is Unknown.TOAST and op == "u"):
+        return
+    if isinstance(value, Unknown):
+        why = value
+    elif not isinstance(value, str):
+        why = Unknown.UNSUPPORTED_VALUE
+    elif len(value.encode()) > MAX_OUTBOX_BYTES:
+        why = Unknown.TOO_LONG
+    else:
+        _put(event, "outbox", {"event": value, "prefixes": list(rule.prefixes)})
+        return
+    for prefix in rule.prefixes:
+        if prefix:
+            _add_pattern(event, prefix, why, f"{escape_shape(prefix)}**", "tag", "key")
+        else:  # A Redis holds more than cache, so this has no shape to sweep by.
+            _add_pattern(event, prefix, why, "", "key")
+
+
+def _add_pattern(
+    event: dict[str, Any], prefix: str, why: Unknown | None, shape: str, *kinds: str
+) -> None:
+    if why:
+        event.setdefault("widened", why.value)
+    _put(event, "patterns", f"{prefix}*")
+    for kind in kinds:
+        _put(event, "sweeps", {"kind": kind, "shape": shape, "prefix": prefix})
+
+
+def _put(event: dict[str, Any], where: str, member: object) -> None:
+    if member not in event.setdefault(where, []):
+        event[where].append(member)
+
+
+def _get(image: Image | None, column: str) -> object:
+    if image is None:
+        return Unknown.NO_BEFORE_IMAGE
+    found = find_column(image, column)
+    return Unknown.MISSING_COLUMN if found is None else image[found]

@@ -1,0 +1,218 @@
+"""The transform's settings, checked as the transform checks them."""
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from difflib import get_close_matches
+from typing import Any
+
+from unstale.errors import InputError
+from unstale.rules.spelling import Unknown
+from unstale.rules.template import MAX_TEMPLATE_BYTES, Template, parse_list, trim
+
+_MAX_TEMPLATES = 1000
+_MAX_TEMPLATE_BYTES = 64 * 1024
+_OPS = frozenset("cud")
+_TEMPLATE_FIELDS = ("tags", "keys", "patterns", "epochs", "prefixes")
+_NAMING_FIELDS = ("tags", "keys", "patterns", "epochs", "events")
+_NEEDS = {"epochs": "version", "version": "epochs", "prefixes": "events"}
+_CONNECTS_OWN = ("type", "plugin.version", "predicate", "negate")
+_TABLE = r'(?!\.)(\*\.)?[^*,"]*(?<!\.)'
+_TABLE_REMEDY = "write one table, without quotes, as schema.table or *.table"
+
+
+@dataclass(frozen=True)
+class Rule:
+    """Which names a change to one table invalidates."""
+
+    table: str
+    tags: Sequence[Template] = ()
+    keys: Sequence[Template] = ()
+    patterns: Sequence[Template] = ()
+    ops: frozenset[str] = _OPS
+    columns: Sequence[str] = ()
+    immutable: Sequence[str] = ()
+    epochs: Sequence[Template] = ()
+    version: str = ""
+    """The column that `epochs` are raised to."""
+    events: str = ""
+    """The column that holds an outbox row's event."""
+    prefixes: Sequence[str] = ("",)
+    """What the names in those events may start with. The empty one allows any."""
+
+    @property
+    def templates(self) -> list[Template]:
+        return [*self.tags, *self.keys, *self.patterns, *self.epochs]
+
+
+class RulesError(InputError):
+    def __init__(self, problems: dict[str, str]) -> None:
+        super().__init__("\n".join(f"{name}: {problem}" for name, problem in problems.items()))
+        self.problems = problems
+
+
+def parse_rules(settings: Mapping[str, str]) -> list[Rule]:
+    """Takes one transform's settings without their prefix. Raises RulesError with every problem."""
+    problems: dict[str, str] = {}
+    values: dict[str, Any] = {}
+    for setting, text in ({"source": "", "rules": ""} | dict(settings)).items():
+        try:
+            values[setting] = _parser(setting)(trim(text))
+        except ValueError as error:
+            problems[setting] = str(error)
+
+    listed = _words(settings.get("rules", ""))
+    for rule in sorted({*listed, *filter(None, map(_rule_of, settings))}):
+        given = {f for f in _RULE_FIELDS if _words(settings.get(f"rules.{rule}.{f}", ""))}
+        if problem := _incomplete(rule, given, is_listed=rule in listed):
+            problems.setdefault(f"rules.{rule}.table", problem)
+        for field, other in _NEEDS.items():
+            if field in given and other not in given:
+                problem = f"needs rules.{rule}.{other}; add that, or remove this"
+                problems.setdefault(f"rules.{rule}.{field}", problem)
+
+    lists = [settings.get(f"rules.{rule}.{f}", "") for rule in listed for f in _TEMPLATE_FIELDS]
+    if (
+        sum(len(_words(text)) for text in lists) > _MAX_TEMPLATES
+        or sum(len(text.encode()) for text in lists) > _MAX_TEMPLATE_BYTES
+    ):
+        problems["rules"] = (
+            f"more than {_MAX_TEMPLATES} templates or {_MAX_TEMPLATE_BYTES} bytes of them; "
+            "split the connector"
+        )
+    if problems:
+        raise RulesError(problems)
+    return [
+        Rule(**{f: values[key] for f in _RULE_FIELDS if (key := f"rules.{rule}.{f}") in values})
+        for rule in listed
+    ]
+
+
+def rules_in(settings: Mapping[str, str]) -> list[Rule]:
+    """Passes over the other settings, which a config provider may fill in."""
+    own = {key: value for key, value in settings.items() if key.partition(".")[0] == "rules"}
+    return parse_rules(own | {"source": "any"})
+
+
+def _incomplete(rule: str, given: set[str], *, is_listed: bool) -> str | None:
+    if not is_listed:
+        return f"'rules' does not list '{rule}'; add it, or remove the rule" if given else None
+    if "table" not in given:
+        return "is missing; name the rule's table"
+    if given.isdisjoint(_NAMING_FIELDS):
+        wanted = f"rules.{rule}.tags, keys, patterns, epochs or events"
+        return f"the rule invalidates nothing; give it {wanted}"
+    return None
+
+
+def _rule_of(setting: str) -> str | None:
+    head, _, field = setting.rpartition(".")
+    is_field = head.startswith("rules.") and field in _RULE_FIELDS
+    return head.removeprefix("rules.") if is_field else None
+
+
+def _parser(setting: str) -> Callable[[str], object]:
+    head, _, field = setting.rpartition(".")
+    if _rule_of(setting):
+        return _RULE_FIELDS[field]
+    if setting in _FIXED:
+        return _FIXED[setting]
+    known = [f"{head}.{f}" for f in _RULE_FIELDS] if head.startswith("rules.") else list(_FIXED)
+    nearest = get_close_matches(setting.lower(), known, n=1, cutoff=0)[0]
+    raise ValueError(f"unknown setting; the nearest is {nearest}")
+
+
+def _words(text: str) -> list[str]:
+    return [word for word in map(trim, text.split(",")) if word]
+
+
+def matching(pattern: str, remedy: str) -> Callable[[str], str]:
+    def parse(text: str) -> str:
+        if not re.fullmatch(pattern, text):
+            raise ValueError(remedy)
+        return text
+
+    return parse
+
+
+def _word(length: int) -> Callable[[str], str]:
+    # Kafka refuses the topics "." and "..".
+    return matching(
+        rf"(?!\.\.?$)[A-Za-z0-9._-]{{1,{length}}}",
+        f"write 1 to {length} letters, digits, '.', '_' or '-'",
+    )
+
+
+def _rule_names(text: str) -> list[str]:
+    names = _words(text)
+    if not names or len(set(names)) < len(names):
+        raise ValueError("list at least one rule, and each only once")
+    return names
+
+
+def parse_patterns(text: str) -> list[Template]:
+    patterns = parse_list(text)
+    for pattern in patterns:
+        if pattern.text.find("*") != len(pattern.text) - 1:
+            raise ValueError(f"'{pattern.text}' is not a prefix; write one *, at the end")
+    return patterns
+
+
+def _prefixes(text: str) -> tuple[str, ...]:
+    prefixes = []
+    for template in parse_list(text):
+        whole, cut = template.expand(lambda _: Unknown.MISSING_COLUMN)
+        prefix = whole.removesuffix("*")
+        if cut or "*" in prefix:
+            raise ValueError(
+                f"'{template.text}' is not a prefix; write fixed text, such as order:*"
+            )
+        # Escaped and with its wildcard, it would be too long for a shape.
+        if len(prefix.encode()) >= MAX_TEMPLATE_BYTES:
+            raise ValueError("a prefix is too long; shorten it")
+        prefixes.append(prefix)
+    return tuple(dict.fromkeys(prefixes or [""]))
+
+
+def _ops(text: str) -> frozenset[str]:
+    ops = frozenset(_words(text.lower()))
+    if not ops <= _OPS:
+        raise ValueError("write some of c, u and d")
+    return ops or _OPS
+
+
+_column = matching("(?!@)[^,{}]*", "write the name of one column, without braces")
+_FIXED: dict[str, Callable[[str], object]] = {
+    "source": _word(64),
+    "topic": _word(244),
+    "partition": matching("[0-9]{1,9}", "write a partition's number, from 0"),
+    "before.image": matching("(?i)auto|full", "write auto or full"),
+    "beat.table": matching(f"(?=.){_TABLE}", _TABLE_REMEDY),
+    "unavailable.value.placeholder": matching(
+        "hex:([0-9A-Fa-f]{2})+|(?!hex:).+", "write the connector's own placeholder"
+    ),
+    "rules": _rule_names,
+    **dict.fromkeys(_CONNECTS_OWN, str),
+}
+_RULE_FIELDS: dict[str, Callable[[str], object]] = {
+    "table": matching(_TABLE, _TABLE_REMEDY),
+    "tags": parse_list,
+    "keys": parse_list,
+    "patterns": parse_patterns,
+    "ops": _ops,
+    "columns": _words,
+    "immutable": _words,
+    "epochs": parse_list,
+    "version": _column,
+    "events": _column,
+    "prefixes": _prefixes,
+}
+
+
+@dataclass(frozen=True)
+class Entity:
+    tags: Sequence[Template] = ()
+    keys: Sequence[Template] = ()
+    patterns: Sequence[Template] = ()
+    epochs: Sequence[Template] = ()
+    """Raised to the event's `newVersion`."""

@@ -1,0 +1,56 @@
+"""Which plain keys and tag sets a sweep reaches.
+
+A shape is a template without its column names. In it `*` is colon-free text or a time, `**` is any
+text, and a backslash makes the next character literal. An empty shape reaches no plain key: it
+stands for its prefix's stamp alone.
+"""
+
+from collections.abc import Iterable, Mapping
+from typing import NamedTuple
+
+from unstale.rules.template import escape_shape
+
+
+class Sweep(NamedTuple):
+    """The names of one kind, `tag` or `key`, that have this shape and start with this prefix."""
+
+    kind: str
+    shape: str
+    prefix: str
+
+    @classmethod
+    def all_in(cls, objects: Iterable[Mapping[str, str]]) -> set["Sweep"]:
+        return {
+            cls(each["kind"], each["shape"], each["prefix"]) for each in objects if each["shape"]
+        }
+
+
+class Cover(NamedTuple):
+    """A template as its source announces it. `rule` changes whenever the rule does."""
+
+    sweep: Sweep
+    rule: str
+
+    @classmethod
+    def all_in(cls, objects: Iterable[Mapping[str, str]]) -> set["Cover"]:
+        return {
+            cls(Sweep(each["kind"], each["shape"], each["prefix"]), each.get("rule") or "")
+            for each in objects
+        }
+
+
+def under(prefix: str, sweeps: Iterable[Sweep]) -> set[Sweep]:
+    """The parts of `sweeps` that start with `prefix`."""
+    return {
+        sweep._replace(prefix=max(prefix, sweep.prefix, key=len))
+        for sweep in sweeps
+        if sweep.shape and (prefix.startswith(sweep.prefix) or sweep.prefix.startswith(prefix))
+    }
+
+
+def everything_under(prefixes: Iterable[str]) -> set[Sweep]:
+    return {
+        Sweep(kind, f"{escape_shape(prefix)}**", prefix)
+        for prefix in prefixes
+        for kind in ("tag", "key")
+    }

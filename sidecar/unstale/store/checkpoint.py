@@ -1,0 +1,52 @@
+"""How far a partition has been applied. Every bucket has its own copy, and they can differ."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from unstale.errors import UnstaleError
+from unstale.rules.sweeps import Cover
+from unstale.store.watermark import Watermark
+
+
+class CheckpointMovedError(UnstaleError):
+    """Redis was restored or failed over, or another worker holds the partition."""
+
+
+@dataclass
+class Checkpoint:
+    """One partition's checkpoint, as this process last read or wrote it."""
+
+    name: str
+    revisions: list[str]
+    """Each bucket's."""
+    fields: dict[str, str]
+    is_whole: bool
+    """Otherwise some bucket has none, and may lack more than `offset` says."""
+
+    @classmethod
+    def of(cls, name: str, copies: Sequence[Mapping[str, str]]) -> "Checkpoint":
+        """The copy that is furthest behind, with only such beats as every bucket knows."""
+        placed = [copy for copy in copies if "offset" in copy]
+        behind = min(placed, key=lambda copy: int(copy["offset"]), default={})
+        fields = {
+            name: value
+            for name, value in behind.items()
+            if name != "revision"
+            and (not name.startswith("beat:") or all(name in copy for copy in copies))
+        }
+        if len({copy.get("topic_id") for copy in placed}) > 1:
+            fields["topic_id"] = "several"  # Their offsets cannot be compared, which is a gap.
+        revisions = [copy.get("revision", "") for copy in copies]
+        return cls(name, revisions, fields, len(placed) == len(copies))
+
+
+@dataclass
+class Advance:
+    """What becomes true with the end of a last pass."""
+
+    fields: Mapping[str, str] = field(default_factory=dict)
+    covers: Mapping[str, set[Cover]] = field(default_factory=dict)
+    watermarks: Mapping[str, Watermark] = field(default_factory=dict)
+
+
+LastPass = tuple[Checkpoint, Advance]

@@ -1,0 +1,58 @@
+"""What to invalidate, each name once."""
+
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field
+
+from unstale.rules.sweeps import Sweep, under
+from unstale.rules.template import escape_shape
+from unstale.store import stamps
+
+
+@dataclass
+class Names:
+    tags: set[str] = field(default_factory=set)
+    keys: set[str] = field(default_factory=set)
+    prefixes: set[str] = field(default_factory=set)
+    """Stamps, which is all that widening costs guarded entries."""
+    sweeps: set[Sweep] = field(default_factory=set)
+    epochs: dict[str, int] = field(default_factory=dict)
+
+    def __len__(self) -> int:
+        return sum(len(each) for each in vars(self).values())
+
+    def add_pattern(self, pattern: str, sweepable: Iterable[Sweep] = ()) -> None:
+        if pattern.endswith("*"):
+            self.prefixes.add(stamps.under(pattern[:-1]))
+            self.sweeps |= under(pattern[:-1], sweepable)
+        else:
+            self.tags.add(pattern)
+            self.keys.add(pattern)
+
+    def widen(self, templates: Iterable[Sweep]) -> None:
+        """Adds everything that the templates can name."""
+        for each in templates:
+            if not each.shape:
+                self.prefixes.add(stamps.under(each.prefix))
+            elif each.shape == escape_shape(each.prefix):
+                (self.tags if each.kind == "tag" else self.keys).add(each.prefix)
+            else:
+                self.prefixes.add(stamps.under(each.prefix))
+                self.sweeps.add(each)
+
+    def merge(self, other: "Names") -> None:
+        self.tags |= other.tags
+        self.keys |= other.keys
+        self.prefixes |= other.prefixes
+        self.sweeps |= other.sweeps
+        self.raise_epochs(other.epochs)
+
+    def raise_epochs(self, versions: Mapping[str, int]) -> None:
+        for key, version in versions.items():
+            self.epochs[key] = max(version, self.epochs.get(key, version))
+
+    def stamps(self) -> list[str]:
+        return [
+            *[stamps.TAG + tag for tag in self.tags],
+            *[stamps.KEY + key for key in self.keys],
+            *self.prefixes,
+        ]

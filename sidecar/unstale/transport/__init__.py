@@ -1,0 +1,1 @@
+"""This package reaches Redis, whether it is one server, a Sentinel service or a Cluster."""

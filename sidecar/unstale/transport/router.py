@@ -1,0 +1,176 @@
+"""Takes each command to the server that has its slot: the one Redis, a primary, a cluster's node.
+
+redis-py's clients would send a command again after a broken connection. The worker must learn of
+every break, since a new primary may lack what the old one had confirmed.
+"""
+
+import re
+import time
+from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Awaitable, Sequence
+from itertools import islice
+from typing import Any, Protocol
+
+from unstale.errors import UnavailableError
+from unstale.transport import discovery, wire
+from unstale.transport.discovery import Map
+from unstale.transport.wire import Command
+from unstale.urls import Topology
+
+Call = tuple[int, Command]
+"""A slot, which only a cluster minds, and a command."""
+
+_ASK_EVERY_S = 0.25
+_ROUNDS = 4  # A command may be moved, then asked for elsewhere, and there lack its script.
+_NOT_ITS_PRIMARY = ("MOVED", "READONLY", "CLUSTERDOWN", "MASTERDOWN", "NOREPLICAS")
+
+
+class Transport(Protocol):
+    def send(self, address: str, commands: Sequence[Command], insist: bool) -> Awaitable[list[Any]]:
+        """One round trip. A refusal is among the replies; a break raises UnavailableError."""
+
+    def describe(self, address: str) -> str: ...
+
+
+class Refusal(UnavailableError):  # noqa: N818
+    def __init__(self, address: str, cause: Exception) -> None:
+        self.code = _code(cause) or "ERR"
+        words = str(cause).removeprefix(f"{self.code} ").partition(", with args")[0]
+        super().__init__("Redis", address, f"{self.code} {words}")
+        self.is_of_a_key = bool(re.search(r"(permissions? to|can't) access.*\bkeys?\b", words))
+        """The account may run the command, but not on one of its keys."""
+
+
+class Router:
+    """Threads and tasks may share one: at worst, several ask for the same map."""
+
+    def __init__(self, topology: Topology, transport: Transport) -> None:
+        self._topology, self._transport = topology, transport
+        self._known = list(topology.seeds)
+        self._map: Map = ([], []) if topology.seeds else ([0], [""])
+        self._is_doubted = bool(topology.seeds)
+        self._ask_at = 0.0
+
+    @property
+    def ranges(self) -> list[tuple[int, str]]:
+        return list(zip(*self._map, strict=True))
+
+    async def send(self, calls: Sequence[Call], *, insist: bool = False) -> list[Any]:
+        """Raises UnavailableError, also for a refusal. `insist` tries a server that just failed."""
+        replies = await self.ask(calls, insist=insist)
+        for reply in replies:
+            if isinstance(reply, Refusal):
+                raise reply
+        return replies
+
+    async def fetch(self, calls: Sequence[Call]) -> list[Any]:
+        """`send`, for one or two reads in each bucket. It spares a single Redis the routing."""
+        if not self._known:
+            replies = await self._transport.send("", [command for _, command in calls], False)
+            if not isinstance(replies[0], Exception) and not isinstance(replies[-1], Exception):
+                return replies
+        return await self.send(calls)
+
+    async def ask(self, calls: Sequence[Call], *, insist: bool = False) -> list[Any]:
+        """Like `send`, but a Refusal takes its reply's place. It repeats only what never ran."""
+        if self._is_doubted:
+            await self._update(insist)
+        starts, owners = self._map
+        replies: list[Any] = [None] * len(calls)
+        # By server: a call's place, and what must be sent just before it.
+        due: dict[str, list[tuple[int, tuple[Command, ...]]]] = defaultdict(list)
+        for place, (slot, _) in enumerate(calls):
+            due[owners[bisect_right(starts, slot) - 1]].append((place, ()))
+        for _ in range(_ROUNDS):
+            sent, due = due, defaultdict(list)
+            for address, its in sent.items():
+                commands = [each for place, first in its for each in (*first, calls[place][1])]
+                answers = iter(await self.send_to(address, commands, insist=insist))
+                loads: set[Command] = set()
+                for place, first in its:
+                    *_, replies[place] = islice(answers, len(first) + 1)
+                    if not isinstance(reply := replies[place], Exception):
+                        continue
+                    if _code(reply) == "NOSCRIPT":
+                        needed = {wire.script_load(calls[place][1])} - loads
+                        due[address].append((place, (*needed, *first)))
+                        loads |= needed
+                    elif _code(reply) in ("MOVED", "ASK") and self._topology.buckets:
+                        if target := discovery.address(*replies[place].node_addr, told_by=address):
+                            due[target].append((place, (("ASKING",),) * (_code(reply) == "ASK")))
+                    elif _code(reply) in ("MOVED", "CROSSSLOT"):
+                        reply = Exception("it is a cluster; write redis+cluster:// in its URL")
+                    replies[place] = Refusal(self._transport.describe(address), reply)
+            if not due:
+                break
+            if self._is_doubted:
+                await self._update(insist, is_midway=True)
+        return replies
+
+    async def send_to(
+        self, address: str, commands: Sequence[Command], *, insist: bool = False
+    ) -> list[Any]:
+        """To one server, whatever it answers."""
+        try:
+            replies = await self._transport.send(address, commands, insist)
+        except UnavailableError:
+            self._doubt()
+            raise
+        if any(_code(each) in _NOT_ITS_PRIMARY for each in replies):
+            self._doubt()
+        return replies
+
+    async def primaries(self) -> list[str]:
+        """As they are now."""
+        if self._topology.buckets or self._is_doubted:
+            self._ask_at = 0.0
+            await self._update(insist=True)
+        return list(dict.fromkeys(self._map[1]))
+
+    def _doubt(self) -> None:
+        self._is_doubted = bool(self._known)
+
+    async def _update(self, insist: bool, *, is_midway: bool = False) -> None:
+        """If nobody answers, the last map may still be right."""
+        before = set(self._map[1])
+        if before and not is_midway and time.monotonic() < self._ask_at:
+            return
+        self._ask_at = time.monotonic() + _ASK_EVERY_S
+        for address in tuple(self._known):
+            try:
+                self._map, nodes = await self._fetch(address, insist)
+                break
+            except UnavailableError as error:
+                failure = error
+                self._ask_last(address)
+        else:
+            if not before:
+                raise failure
+            return
+        if self._is_doubted:
+            self._ask_last(address)  # If its answer fails us too, it may be cut off with the old.
+        self._is_doubted = False
+        current = [*nodes, *self._topology.seeds]
+        self._known = list(dict.fromkeys([*(a for a in self._known if a in current), *current]))
+        if is_midway and (gone := before - set(self._map[1])):
+            raise UnavailableError("Redis", min(gone), "it is no longer a primary")
+
+    def _ask_last(self, address: str) -> None:
+        self._known = [*(each for each in self._known if each != address), address]
+
+    async def _fetch(self, address: str, insist: bool) -> tuple[Map, list[str]]:
+        service = self._topology.service
+        questions = [("SENTINEL", "MASTER", service)] if service else discovery.OF_CLUSTER
+        replies = await self._transport.send(address, questions, insist)
+        try:
+            if service:
+                return discovery.from_sentinel(replies[0], service, address), []
+            return discovery.from_cluster(*replies, told_by=address)
+        except ValueError as error:
+            raise UnavailableError("Redis", address, error) from None
+
+
+def _code(reply: object) -> str | None:
+    """Of a refusal, as redis-py records it."""
+    return getattr(reply, "status_code", None)

@@ -1,0 +1,50 @@
+"""Commands as they go to Redis, and how blocking code shares coroutines with asyncio."""
+
+import hashlib
+from collections.abc import Coroutine, Iterable, Sequence
+from functools import cache
+from typing import Any, TypeVar
+
+from unstale import resources
+
+T = TypeVar("T")
+Key = str | bytes
+Command = tuple[str | bytes | int, ...]
+
+_SCRIPTS: dict[object, str] = {}
+
+
+def script(name: str, keys: Sequence[Key], arguments: Iterable[Key | int]) -> Command:
+    """A call of one of the files in `lua/`."""
+    return ("EVALSHA", _sha(name), len(keys), *keys, *arguments)
+
+
+def script_load(call: Command) -> Command:
+    return ("SCRIPT", "LOAD", _SCRIPTS[call[1]])
+
+
+def microseconds(time_reply: Sequence[bytes]) -> int:
+    return int(time_reply[0]) * 1_000_000 + int(time_reply[1])
+
+
+def run_blocking(flow: Coroutine[Any, Any, T]) -> T:
+    """Runs a coroutine that never suspends to its end, without an event loop."""
+    try:
+        flow.send(None)
+    except StopIteration as finished:
+        result: T = finished.value
+        return result
+    except RuntimeError as error:
+        # Python wraps a loader's StopIteration on its way through a coroutine.
+        if error.args == ("coroutine raised StopIteration",) and error.__cause__:
+            raise error.__cause__ from None
+        raise
+    raise AssertionError("a blocking coroutine suspended")
+
+
+@cache
+def _sha(name: str) -> str:
+    source = resources.script(name)
+    sha = hashlib.sha1(source.encode(), usedforsecurity=False).hexdigest()
+    _SCRIPTS[sha] = source
+    return sha

@@ -1,0 +1,157 @@
+"""One partition's way from Kafka into Redis: where it starts, its two passes, its checkpoint."""
+
+from collections.abc import Sequence
+
+import structlog
+
+from unstale import events
+from unstale.events import BadEventError, Event
+from unstale.events.raw.reader import RawReader
+from unstale.kafka.consumer import KafkaSource, Partition
+from unstale.kafka.patches import Record
+from unstale.rules.sweeps import Sweep
+from unstale.store import stamps
+from unstale.store.checkpoint import Advance
+from unstale.store.names import Names
+from unstale.worker import metrics
+from unstale.worker.batch import Batch, Settling
+from unstale.worker.continuity import Continuity
+from unstale.worker.passes import Passes
+
+_log = structlog.get_logger()
+_BACKLOG_EVENTS = 5000
+
+
+class PartitionWorker:
+    """Holds nothing that the checkpoint cannot rebuild, so after any error it is thrown away."""
+
+    def __init__(
+        self,
+        source: KafkaSource,
+        passes: Passes,
+        partition: Partition,
+        now: float,
+        raw: RawReader | None = None,
+    ) -> None:
+        self._source, self._passes, self._store = source, passes, passes.store
+        self._allowed = passes.intake.allowed
+        self._partition, self._raw = partition, raw
+        self._topic_id = source.topic_ids[partition.topic]
+        self._is_behind = False
+        self.settling = Settling(passes.settle_s)
+
+        # Kafka first: with the group's offset fixed, a Redis that is down costs no event.
+        offset = self._source.group_offset(partition)
+        self._checkpoint = self._store.checkpoint(*partition)
+        stored = self._checkpoint.fields
+        self._continuity = Continuity(stored, self._store.covers(), passes.settle_s)
+        kept = int(stored.get("offset", offset))
+        offset = kept if self._checkpoint.is_whole else min(kept, offset)
+        retained = self._source.retained(partition)
+        is_same_topic = stored.get("topic_id", self._topic_id) == self._topic_id
+        # A bucket that is ahead goes back to the others, with its beats.
+        start = Batch(checkpoint=dict(stored), next_offset=offset)
+        if raw:
+            self._announce(raw.announcement(), start, skips_records=not stored and offset > 0)
+        self._last_pass(start, topic_id=stored.get("topic_id"))
+        if offset in retained and is_same_topic:
+            self._source.read_from(partition, offset)
+            _log.info("reading", topic=partition.topic, partition=partition.number, offset=offset)
+        else:
+            self.bridge_gap(now)
+
+    @property
+    def offset(self) -> int:
+        """Of the first event that has not had its last pass."""
+        return int(self._checkpoint.fields["offset"])
+
+    def bridge_gap(self, now: float) -> None:
+        """Events are lost, so anything may have changed. Goes on from the oldest one left."""
+        oldest = self._source.retained(self._partition).start
+        names = Names(prefixes={stamps.EVERYTHING})
+        names.widen(self._store.templates() | self._allowed)
+        _log.warning(
+            "events are missing from the topic; sweeping every known template",
+            topic=self._partition.topic,
+            partition=self._partition.number,
+            offset=self.offset,
+            oldest=oldest,
+            sweeps=len(names.sweeps),
+        )
+        metrics.WIDENED.labels("gap").inc()
+        self.settling.add(Batch(names, next_offset=oldest), now)
+        self._source.read_from(self._partition, oldest)
+
+    def receive(self, records: Sequence[Record], now: float) -> None:
+        batch = self._read(records)
+        # In a backlog the last pass follows closely, and the first would only slow catching up.
+        self._is_behind = self._source.lag(records[-1]) >= _BACKLOG_EVENTS
+        if not self._is_behind:
+            self._passes.first(batch)
+        self.settling.add(batch, now)
+
+    def settle(self, now: float) -> None:
+        if batch := self.settling.take_due(now):
+            self._last_pass(batch)
+
+    def verify(self) -> None:
+        """Notices a restore or a failover even while no event comes, and gives a sign of life."""
+        fields = {} if self._is_behind else {"caught_up_ms": str(self._store.now_ms())}
+        self._store.invalidate(last_pass=(self._checkpoint, Advance(fields)))
+
+    def _read(self, records: Sequence[Record]) -> Batch:
+        batch, passes = Batch(next_offset=records[-1].offset + 1), self._passes
+        raw, (topic, number) = self._raw, self._partition
+        may_hurry, plain = raw is None and not passes.logged_share, []
+        for record in records:
+            value = record.value or b""
+            batch.record_bytes += len(value)
+            if may_hurry and (usual := events.plain(value)):
+                plain.append(usual)
+                continue
+            place: dict[str, object] = {"partition": number, "offset": record.offset}
+            try:
+                if raw is None:
+                    event = passes.intake.read(value)
+                else:
+                    place["topic"] = topic
+                    event = raw.read(record.key, value)
+            except BadEventError as error:
+                passes.add_bad(batch, error, place)
+                batch.dead_letters.append(self._source.dead_letter(record, str(error)))
+                continue
+            passes.add(batch, event, place, self._sweepable)
+            if "covers" in event or "beat" in event:
+                self._follow(event, batch)
+        batch.add_plain(plain)
+        metrics.EVENTS.inc(batch.events)
+        return batch
+
+    def _sweepable(self, event: Event) -> set[Sweep]:
+        return self._allowed | self._continuity.templates(event.get("source") or "")
+
+    def _announce(self, event: Event, start: Batch, *, skips_records: bool) -> None:
+        """No heartbeat brings a raw source's templates, and no beat shows what a lane skips."""
+        reason = self._continuity.follow(event, start)
+        if skips_records:
+            # The partition may have come into being while no worker ran.
+            start.names.widen(self._continuity.templates(event["source"]))
+        if reason or skips_records:
+            self._widened(event, start, reason or "new-partition")
+
+    def _follow(self, event: Event, batch: Batch) -> None:
+        if reason := self._continuity.follow(event, batch):
+            self._widened(event, batch, reason)
+
+    def _widened(self, event: Event, batch: Batch, reason: str) -> None:
+        if stamps.EVERYTHING in batch.names.prefixes:  # As for an outbox that may name anything.
+            batch.names.widen(self._allowed)
+        metrics.WIDENED.labels(reason).inc()
+        _log.warning("invalidating what a source covers", source=event["source"], reason=reason)
+
+    def _last_pass(self, batch: Batch, topic_id: str | None = None) -> None:
+        for wait in batch.dead_letters:
+            wait()
+        position = {"offset": str(batch.next_offset), "topic_id": topic_id or self._topic_id}
+        advance = Advance(batch.checkpoint | position, batch.covers, batch.watermarks)
+        self._passes.last(batch, (self._checkpoint, advance))

@@ -1,0 +1,1 @@
+"""The worker reads an SQS queue through this package."""
