@@ -9,7 +9,7 @@ from typing import Any, Protocol
 
 import structlog
 
-from unstale.daemon import logs
+from unstale.daemon import process
 from unstale.errors import InputError, UnavailableError
 from unstale.events import dynamodb
 from unstale.settings import Settings, dynamodb_rules, loading
@@ -49,7 +49,7 @@ def handler(event: object, context: _Context) -> dict[str, list[dict[str, str]]]
 
 @cache
 def _function() -> "_Function":
-    logs.configure()
+    process.configure_log()
     return _Function(loading.load({}, os.environ, ["redis_url"]))
 
 

@@ -10,7 +10,7 @@ import pytest
 
 from stack import ROOT
 from stack.ports import HOST, unused_ports
-from unstale.beat.table import BeatTable, Target
+from unstale.beat import BeatTable, Target
 from unstale.commands.doctor.databases import check_databases
 from unstale.commands.doctor.streams import streams_of
 from unstale.connectors import files

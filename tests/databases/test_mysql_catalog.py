@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from unstale.beat.table import BeatTable, Target
+from unstale.beat import BeatTable, Target
 from unstale.commands.doctor.databases import check_databases
 from unstale.commands.doctor.streams import streams_of
 from unstale.connectors.document import Connector

@@ -15,10 +15,9 @@ from stack import ROOT
 from tests.project import manual
 from unstale import settings
 from unstale.commands import main
+from unstale.daemon.http import Gauges
 from unstale.events.raw import source as raw
-from unstale.health.facts import DatabaseFacts, RedisFacts
-from unstale.health.gauges import Gauges
-from unstale.health.monitor import Answer
+from unstale.health.monitor import Answer, DatabaseFacts, RedisFacts
 from unstale.prometheus import PrometheusObserver
 from unstale.rules import rule
 

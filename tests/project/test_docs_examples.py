@@ -20,7 +20,7 @@ from unstale.commands import main
 from unstale.events.intake import Intake
 from unstale.rules.mapper import Change, names_for
 from unstale.rules.rule import rules_in
-from unstale.settings import loading, tomlfile
+from unstale.settings import loading
 
 DEMO = ROOT / "connect/connectors"
 
@@ -114,7 +114,7 @@ def test_every_json_example_parses_and_its_rules_or_event_are_valid():
 def test_every_toml_example_holds_only_known_settings(tmp_path):
     for page, block in manual.every_block("toml"):
         (path := tmp_path / "unstale.toml").write_text(block)
-        assert tomlfile.read(path, problems := []), page
+        assert loading.read_toml(path, problems := []), page
         assert not problems, page
         assert loading.load({"config": str(path)}, {}, needed=()) != loading.load({}, {}), page
 

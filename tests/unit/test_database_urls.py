@@ -1,7 +1,7 @@
 import pytest
 
 from stack.ports import HOST, unused_ports
-from unstale.beat.table import BeatTable, Target
+from unstale.beat import BeatTable, Target
 from unstale.errors import InputError, UnavailableError
 
 

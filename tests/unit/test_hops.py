@@ -8,10 +8,9 @@ import pytest
 from unstale.connectors import plan
 from unstale.connectors.files import Wanted
 from unstale.connectors.plan import Held
+from unstale.daemon.http import Gauges
 from unstale.health import hops
-from unstale.health.facts import DatabaseFacts, RedisFacts
-from unstale.health.gauges import Gauges
-from unstale.health.monitor import Answer
+from unstale.health.monitor import Answer, DatabaseFacts, RedisFacts
 
 NOW_MS = 1_800_000_000_000
 CONFIG = {"transforms": "u", "transforms.u.type": "unstale.connect.Invalidate"}

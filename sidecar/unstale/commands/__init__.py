@@ -13,7 +13,6 @@ from unstale.commands import (
     purge,
     replay,
     serve,
-    sqs,
     status,
     tail,
 )
@@ -33,7 +32,7 @@ from unstale.commands import (
         replay.replay,
         apply.restart,
         serve.run,
-        sqs.sqs,
+        serve.sqs,
         status.status,
         tail.tail,
         serve.worker,

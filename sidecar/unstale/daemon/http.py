@@ -1,8 +1,11 @@
 """The read-only routes for probes and for Prometheus."""
 
+import json
+import math
 import socket
+import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
@@ -10,9 +13,17 @@ from typing import Any
 from urllib.parse import parse_qsl
 
 import prometheus_client
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily
+from prometheus_client.registry import Collector
 
-from unstale.errors import UnstaleError
+from unstale.errors import UnavailableError, UnstaleError
+from unstale.health import hops
+from unstale.health.monitor import Monitor
+from unstale.settings import values
+from unstale.store.client import Store
 from unstale.vitals import Vitals
+from unstale.worker import metrics
 
 # Above the longest that one turn can take when every call in it runs into its timeout.
 STUCK_S = 120
@@ -86,3 +97,112 @@ class _Handler(BaseHTTPRequestHandler):
 
     def log_message(self, format: str, *args: Any) -> None:  # noqa: A002
         """Probes would drown the log."""
+
+
+class Freshness:
+    def __init__(
+        self,
+        store: Store,
+        sources: Callable[[], Collection[str]],
+        monitor: Monitor,
+        budget_s: float,
+    ) -> None:
+        self._store, self._sources, self._monitor = store, sources, monitor
+        self._budget_s = budget_s
+        self._lock = threading.Lock()
+
+    def status(self, _: object) -> tuple[bool, str]:
+        """Always 200: what it reports is in its body."""
+        answers = self._monitor.answers()
+        report = hops.report(answers, self._monitor.topic, self._budget_s)
+        report["connectors"] = {
+            name: {"state": held.state, "tasks": held.tasks, "failures": held.failures}
+            for name, held in (answers["connector"].facts or {}).items()
+        }
+        report["group_lag"] = hops.lags(answers)
+        report["redis"] = answers["redis"].facts and answers["redis"].facts.gauges
+        report["counters"] = metrics.totals()
+        report["most_invalidated"] = metrics.MOST_INVALIDATED.most(20)
+        return True, json.dumps(report) + "\n"
+
+    def freshz(self, query: Mapping[str, str]) -> tuple[bool, str]:
+        """Without sources of its own, it answers for all that have announced themselves."""
+        budget_s = values.budget(query["budget"]) if "budget" in query else self._budget_s
+        report: dict[str, object] = {"v": 1, "fresh": False, "budget": budget_s}
+        try:
+            with self._lock:
+                sources = [query["source"]] if "source" in query else self._sources()
+                ages = self._store.watermark_ages(sources or self._store.covers())
+        except UnavailableError as error:
+            report["problem"] = str(error)
+        else:
+            report["sources"] = {source: {"watermark_age": age} for source, age in ages.items()}
+            is_fresh = all(age is not None and age <= budget_s for age in ages.values())
+            report["fresh"] = is_fresh and bool(ages)
+        if not report["fresh"]:
+            answers = self._monitor.answers()
+            report["broken"] = hops.report(answers, self._monitor.topic, budget_s)["broken"]
+        return bool(report["fresh"]), json.dumps(report) + "\n"
+
+
+_OF_REDIS = {
+    "memory_bytes": ("redis_memory_bytes", "Redis's used_memory."),
+    "max_memory_bytes": ("redis_max_memory_bytes", "Redis's maxmemory; 0 for none."),
+    "sweeps": ("pending_sweeps", "Sweeps that no scan has served yet."),
+    "drains": ("pending_drains", "Large tag sets that are still being drained."),
+}
+
+
+class Gauges(Collector):
+    def __init__(self, monitor: Monitor, budget_s: float) -> None:
+        self._monitor, self._budget_s = monitor, budget_s
+
+    def collect(self) -> Iterator[Metric]:
+        answers = self._monitor.answers()
+        report = hops.report(answers, self._monitor.topic, self._budget_s)
+        watched = [hop for hop in report["hops"] if hop["state"] != "unwatched"]
+        up = {(hop["hop"],): hop["state"] != "broken" for hop in watched}
+        yield _gauge("hop_up", "0 for a hop that is broken.", ["hop"], up)
+        lags = {(partition,): lag for partition, lag in hops.lags(answers).items()}
+        yield _gauge("group_lag", "Events that have not had their last pass.", ["partition"], lags)
+
+        redis = answers["redis"].facts
+        # Without a series, an alert on it could not fire.
+        known = redis.watermark_ages if redis else dict.fromkeys(self._monitor.sources() or [""])
+        ages = {
+            (source,): math.inf if age is None or answers["redis"].error else age
+            for source, age in known.items()
+        }
+        yield _gauge("watermark_age_seconds", "How stale the cache may be.", ["source"], ages)
+        if redis:
+            for key, (name, meaning) in _OF_REDIS.items():
+                yield _gauge(name, meaning, [], {(): redis.gauges[key]})
+            evicted = redis.gauges["evicted_keys"]
+            yield CounterMetricFamily(
+                "unstale_redis_evicted_keys", "Keys that Redis evicted.", evicted
+            )
+        if database := answers["database"].facts:
+            retained = {(slot,): size for slot, size in database.retained_wal.items()}
+            yield _gauge("retained_wal_bytes", "WAL that a slot holds back.", ["slot"], retained)
+
+        is_unknown, connectors = bool(answers["connector"].error), answers["connector"].facts or {}
+        states = {
+            (n, "UNKNOWN" if is_unknown else held.state.upper()): 1
+            for n, held in connectors.items()
+        }
+        yield _gauge("connector_state", "1 for its present state.", ["connector", "state"], states)
+        tasks = {
+            (name, number, "UNKNOWN" if is_unknown else state.upper()): 1
+            for name, held in connectors.items()
+            for number, state in enumerate(held.tasks)
+        }
+        yield _gauge(
+            "task_state", "1 for its present state.", ["connector", "task", "state"], tasks
+        )
+
+
+def _gauge(name: str, meaning: str, labels: list[str], samples: Mapping[Any, float]) -> Metric:
+    gauge = GaugeMetricFamily(f"unstale_{name}", meaning, labels=labels)
+    for label_values, sample in samples.items():
+        gauge.add_metric(list(map(str, label_values)), float(sample))
+    return gauge

@@ -1,7 +1,9 @@
 """Runs loops side by side until a signal comes. If one of them crashes, all stop."""
 
 import gc
+import logging
 import signal
+import sys
 import threading
 import time
 from collections.abc import Mapping
@@ -43,3 +45,19 @@ def run(loops: Mapping[str, Loop]) -> bool:
         thread.join(max(0.0, deadline - time.monotonic()))
     _log.info("stopped")
     return not crashed.is_set()
+
+
+def configure_log() -> None:
+    # kafka-python logs every failed attempt of an outage; the worker reports the outage itself.
+    logging.getLogger("kafka").addHandler(logging.NullHandler())
+    structlog.configure(
+        processors=[
+            structlog.processors.add_log_level,
+            structlog.processors.TimeStamper(fmt="iso", key="time"),
+            structlog.processors.format_exc_info,
+            structlog.processors.JSONRenderer(),
+        ],
+        wrapper_class=structlog.make_filtering_bound_logger(logging.INFO),
+        logger_factory=structlog.WriteLoggerFactory(sys.stderr),
+        cache_logger_on_first_use=True,
+    )

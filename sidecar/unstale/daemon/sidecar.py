@@ -9,19 +9,18 @@ from importlib.metadata import version
 import structlog
 from prometheus_client import REGISTRY
 
-from unstale.beat.loop import keep_beating
+from unstale.beat import keep_beating
 from unstale.connectors import files, raw_sources
 from unstale.connectors.loop import Reconciler
 from unstale.connectors.rest import Connect
 from unstale.connectors.writer import Writer
-from unstale.daemon import http, logs, process
-from unstale.daemon.freshness import Freshness
+from unstale.daemon import http, process
+from unstale.daemon.http import Freshness, Gauges
 from unstale.daemon.sources import Sources
 from unstale.databases.engine import open_engine
 from unstale.errors import InputError
 from unstale.events.raw.reader import Readers
 from unstale.events.raw.source import PREFIX, source_of
-from unstale.health.gauges import Gauges
 from unstale.kafka.consumer import KafkaSource
 from unstale.kafka.history import History
 from unstale.settings import Settings
@@ -37,7 +36,7 @@ _log = structlog.get_logger()
 
 def serve(settings: Settings, *, is_worker_only: bool) -> bool:
     """Returns at a signal, or with False after a crash."""
-    logs.configure()
+    process.configure_log()
     if is_worker_only:
         settings = replace(settings, connectors=())
     sources = Sources(settings)
@@ -89,7 +88,7 @@ def _worker(settings: Settings, passes: Passes) -> Worker:
 
 
 def shadow(settings: Settings) -> bool:
-    logs.configure()
+    process.configure_log()
     store = Store(settings.redis_url, settings.layout)
     sources = raw_sources.load(settings.raw)
     if sources and not source_of(settings.topic, sources):

@@ -1,6 +1,6 @@
 """Which sources this sidecar looks after: those of its connector files and of its settings."""
 
-from unstale.beat.table import Target
+from unstale.beat import Target
 from unstale.connectors import files
 from unstale.connectors.document import Connector
 from unstale.connectors.rest import Connect

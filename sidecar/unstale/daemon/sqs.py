@@ -1,6 +1,6 @@
 """Wires the loops of `unstale sqs` together."""
 
-from unstale.daemon import http, logs, sidecar
+from unstale.daemon import http, process, sidecar
 from unstale.errors import InputError
 from unstale.settings import Settings, dynamodb_rules
 from unstale.store.client import Store
@@ -14,7 +14,7 @@ def serve(settings: Settings) -> bool:
     """Returns at a signal, or with False after a crash."""
     if not settings.sqs_queue_url:
         raise InputError("name the queue, with --sqs-queue-url or UNSTALE_SQS_QUEUE_URL")
-    logs.configure()
+    process.configure_log()
     janitor = Janitor(Store(settings.redis_url, settings.layout))
     store = Store(settings.redis_url, settings.layout)
     reader = Reader(

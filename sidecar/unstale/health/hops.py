@@ -5,8 +5,7 @@ from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from typing import Any
 
-from unstale.health.facts import RedisFacts, feeds
-from unstale.health.monitor import Answer
+from unstale.health.monitor import Answer, RedisFacts, feeds
 
 # A worker says twice a second that it has caught up, and a sidecar beats four times.
 _SILENT_S = 1.5

@@ -1,26 +1,33 @@
 """Reads settings from flags, then variables, then the TOML file."""
 
-from collections.abc import Callable, Collection, Mapping
+import re
+import tomllib
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from difflib import get_close_matches
 from itertools import zip_longest
 from pathlib import Path
 from typing import Any, NamedTuple
+from urllib.parse import urlsplit
 
-from unstale.access import read_secret
+from unstale import textfile
+from unstale.access import Tls, read_secret
 from unstale.errors import InputError
 from unstale.rules.rule import Entity
 from unstale.settings import (
+    BASIC,
     NAMED,
     OPTIONS,
     PASSWORDS,
     RELATED,
+    SASL,
     SECRETS,
+    TLS_FILES,
     Settings,
     flag,
-    tomlfile,
+    flags_for,
     values,
     variable,
 )
-from unstale.settings.conflicts import conflicts
 
 
 def load(
@@ -35,7 +42,7 @@ def load(
     """
     config = (flags.get("config") or environment.get(variable("config")) or "").strip()
     problems: list[str] = []
-    in_file = tomlfile.read(Path(config), problems) if config else {}
+    in_file = read_toml(Path(config), problems) if config else {}
     needed = {each for name in needed for each in (name, *RELATED.get(name, ()))}
 
     def toml(key: str) -> _Given:
@@ -56,7 +63,7 @@ def load(
         except ValueError as error:
             problems.append(str(error))
     named: dict[str, dict[str, dict[str, Any]]] = {table: {} for table in NAMED}
-    found = filter(None, map(tomlfile.NAMED_KEY.fullmatch, in_file))
+    found = filter(None, map(NAMED_KEY.fullmatch, in_file))
     for table, member in dict.fromkeys(each.group("table", "name") for each in found):
         own = named[table][member] = {}
         for name, parse in NAMED[table].items():
@@ -113,3 +120,116 @@ def _choose(places: list[_Given], files: list[_Given], *, is_needed: bool) -> _G
                 raise ValueError(f"{named.place}: {error}") from None
             break
     return None
+
+
+def conflicts(settings: Settings, needed: Collection[str]) -> Iterator[str]:
+    if settings.tag_prefix.startswith(settings.layout.own):
+        yield (
+            f"the tag prefix lies inside the namespace {settings.layout.own}, where no event may "
+            f"delete; change {variable('tag_prefix')} or {variable('namespace')}"
+        )
+    if "kafka" in needed:
+        protocol = variable("kafka_security_protocol")
+        remedy = f"set {protocol} to SSL or SASL_SSL"
+        yield from _tls_conflicts(settings, "kafka", settings.kafka_access.tls, remedy)
+        if settings.kafka_security_protocol.startswith("SASL"):
+            yield from _lacking(settings, "SASL", SASL)
+        elif stray := _set(settings, SASL):
+            yield f"{stray[0]} needs SASL; set {protocol} to SASL_SSL or SASL_PLAINTEXT"
+    if "connect_url" in needed:
+        url, remedy = urlsplit(settings.connect_url), "start UNSTALE_CONNECT_URL with https://"
+        tls = settings.connect_access.tls if url.scheme == "https" else None
+        yield from _tls_conflicts(settings, "connect", tls, remedy)
+        if (login := _set(settings, BASIC)) and url.username:
+            yield f"UNSTALE_CONNECT_URL holds a login, and {login[0]} is set too; keep one"
+        elif login:
+            yield from _lacking(settings, login[0], BASIC)
+        if ":" in settings.connect_username:
+            yield "UNSTALE_CONNECT_USERNAME holds a colon; give the name alone"
+
+
+def _tls_conflicts(settings: Settings, service: str, tls: Tls | None, remedy: str) -> Iterator[str]:
+    if tls is None:
+        if stray := _set(settings, [f"{service}_{name}" for name in TLS_FILES]):
+            yield f"{stray[0]} needs TLS; {remedy}"
+    elif tls.keyfile and not tls.certfile:
+        yield from _lacking(settings, f"{tls.settings}_KEYFILE", [f"{service}_ssl_certfile"])
+    elif tls.cafile or tls.certfile:
+        try:
+            tls.context()
+        except InputError as error:
+            yield str(error)
+
+
+def _set(settings: Settings, names: Iterable[str]) -> list[str]:
+    return [variable(name) for name in names if getattr(settings, name)]
+
+
+def _lacking(settings: Settings, asker: str, names: Iterable[str]) -> Iterator[str]:
+    if unset := [
+        f"{variable(name)}_FILE (or {variable(name)})" if name in SECRETS else variable(name)
+        for name in names
+        if not getattr(settings, name)
+    ]:
+        yield f"{asker} is not enough alone; also set {', '.join(unset)}"
+
+
+NAMED_KEY = re.compile(
+    rf"(?P<table>{'|'.join(NAMED)})\.(?P<name>.+)\.(?P<key>[^.]+)", re.IGNORECASE
+)
+_VERSION = 1
+
+
+def read_toml(path: Path, problems: list[str]) -> dict[str, str]:
+    """Each value as a variable would spell it, by its dotted name in lower case."""
+    try:
+        document = tomllib.loads(textfile.read(path))
+        leaves = list(_leaves(document, ""))
+    except ValueError as error:
+        raise InputError(
+            f"{path}: not TOML: {error}; text needs quotes, and a key one value"
+        ) from None
+    except RecursionError:
+        raise InputError(f"{path}: nested too deeply; a value is at most a plain list") from None
+    fixed = [option.in_file for option in (OPTIONS | flags_for(OPTIONS)).values()]
+    passwords = [OPTIONS[name].in_file for name in PASSWORDS]
+    found: dict[str, str] = {}
+    for spelled, value in leaves:
+        table, dot, _ = spelled.lower().partition(".")
+        if value == {} and dot and table in NAMED:
+            spelled, value = f"{spelled}.{next(iter(NAMED[table]))}", ""
+        key, items, known = spelled.lower(), value if isinstance(value, list) else [value], fixed
+        if named := NAMED_KEY.fullmatch(spelled):  # The name keeps its case.
+            section = f"{table}.{named['name']}."
+            own = [*NAMED[table], *(f"{name}_file" for name in NAMED[table] if name in SECRETS)]
+            key, known = section + named["key"].lower(), [section + name for name in own]
+        if key == "v":
+            if value != _VERSION:
+                problems.append(f"{path}: v: this release reads version {_VERSION}; upgrade it")
+        elif value == {} and any(name.startswith(f"{key}.") for name in (*known, "entities.")):
+            continue
+        elif key not in known:
+            problems.append(f"{path}: {spelled}: unknown; the nearest is {_nearest(key, known)}")
+        elif key in found:
+            problems.append(f"{path}: {spelled}: is set twice; keep one")
+        elif key in passwords and not isinstance(value, str):
+            problems.append(f"{path}: {spelled}: write it in quotes")
+        elif not all(type(item) in (str, int, float, bool) for item in items):
+            problems.append(f"{path}: {spelled}: write text, a number or a list of them")
+        else:
+            found[key] = ",".join(map(str, items))
+    return found
+
+
+def _leaves(table: Mapping[str, object], prefix: str) -> Iterator[tuple[str, object]]:
+    for key, value in table.items():
+        if isinstance(value, dict) and value:
+            yield from _leaves(value, f"{prefix}{key.strip()}.")
+        else:
+            yield prefix + key.strip(), value
+
+
+def _nearest(key: str, known: Iterable[str]) -> str:
+    misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
+    section, _, name = get_close_matches(key, misplaced or list(known), 1, 0)[0].rpartition(".")
+    return f"{name} under [{section}]"

@@ -5,9 +5,8 @@ from typing import TYPE_CHECKING
 
 import click
 
-from unstale.commands.common import json_flag, with_settings
+from unstale.commands.common import json_flag, since_flag, since_ms, with_settings
 from unstale.commands.output import counted, sample, say, say_json, say_lines, warn
-from unstale.commands.since import since_flag, since_ms
 from unstale.errors import InputError
 from unstale.settings import Settings
 

@@ -8,9 +8,8 @@ import sys
 
 import click
 
-from unstale.commands.common import with_settings
+from unstale.commands.common import since_flag, since_ms, with_settings
 from unstale.commands.output import say, warn
-from unstale.commands.since import since_flag, since_ms
 from unstale.settings import Settings
 
 
