@@ -1,4 +1,4 @@
-"""Where Kafka and Connect are, and what it takes to be let in.
+"""Says where Kafka and Connect are, and how to log in to them.
 
 No message repeats a path: a secret pasted where its file belongs would be shown with it.
 """
@@ -13,14 +13,14 @@ from typing import NoReturn
 from unstale.errors import InputError
 
 _MAX_SECRET_BYTES = 64 * 1024
-# OpenSSL's X509_V_ERR_ codes.
+# These are OpenSSL's X509_V_ERR_ codes.
 _OUT_OF_DATE, _OTHER_NAME = (9, 10), (62, 64)
 _ABOUT_OUR_CERTIFICATE = re.compile("ALERT_.*(CERTIFICATE|UNKNOWN_CA|ACCESS_DENIED)")
 _NOT_TLS = ("WRONG_VERSION_NUMBER", "RECORD_LAYER_FAILURE", "PACKET_LENGTH_TOO_LONG")
 
 
 def read_secret(path: Path) -> str:
-    """The file's one line. A ValueError gives the remedy."""
+    """Returns the file's one line, or raises a ValueError that gives the remedy."""
     try:
         with path.open("rb") as file:
             content = file.read(_MAX_SECRET_BYTES + 1)
@@ -46,7 +46,7 @@ class Login:
     password_file: Path | None = None
 
     def password(self) -> str:
-        """As its file has it now. A pipe can be read only once."""
+        """Rereads the password's file, unless that is a pipe, which can be read only once."""
         with suppress(ValueError, OSError):
             if self.password_file and self.password_file.is_file():
                 return read_secret(self.password_file)
@@ -55,14 +55,14 @@ class Login:
 
 @dataclass(frozen=True)
 class Tls:
-    settings: str
-    """Starts the names of its variables, for messages."""
+    variable_prefix: str
+    """Messages name its variables by this prefix, such as `UNSTALE_KAFKA_SSL`."""
     cafile: Path | None = None
     certfile: Path | None = None
     keyfile: Path | None = None
 
     def context(self) -> ssl.SSLContext:
-        """From the files as they are now. It verifies the server's name too. Raises InputError."""
+        """Reads the files anew, or raises InputError. The context checks the server's name too."""
         context = ssl.SSLContext(ssl.PROTOCOL_TLS_CLIENT)
         # As in a Java truststore, an intermediate CA is enough.
         context.verify_flags |= ssl.VERIFY_X509_PARTIAL_CHAIN
@@ -75,7 +75,7 @@ class Tls:
         return context
 
     def explain(self, error: BaseException) -> str | None:
-        """The cause and remedy, if the error is known to come from TLS."""
+        """Returns the cause and the remedy, if the error is known to come from TLS."""
         cause = tls_error_in(error)
         if isinstance(cause, ssl.SSLCertVerificationError):
             if cause.verify_code in _OTHER_NAME:
@@ -84,7 +84,7 @@ class Tls:
                 return f"its {cause.verify_message}; renew it, or correct this machine's clock"
             return (
                 f"its certificate is not trusted ({cause.verify_message}); "
-                f"set {self.settings}_CAFILE to the CA that signed it"
+                f"set {self.variable_prefix}_CAFILE to the CA that signed it"
             )
         if cause is None or not (reason := getattr(cause, "reason", None)) or "EOF" in reason:
             return None
@@ -95,14 +95,16 @@ class Tls:
         return f"TLS failed ({reason}); check that it offers TLS 1.2 or later"
 
     def was_turned_away(self, error: BaseException) -> bool:
+        """Says whether the server refused our certificate, or the lack of one."""
         reason = getattr(tls_error_in(error), "reason", None)
         return bool(reason and _ABOUT_OUR_CERTIFICATE.search(reason))
 
     @property
     def identity_remedy(self) -> str:
+        prefix = self.variable_prefix
         if self.certfile:
-            return f"check that it trusts {self.settings}_CERTFILE, and that this has not expired"
-        return f"for a client certificate, set {self.settings}_CERTFILE and {self.settings}_KEYFILE"
+            return f"check that it trusts {prefix}_CERTFILE, and that this has not expired"
+        return f"for a client certificate, set {prefix}_CERTFILE and {prefix}_KEYFILE"
 
     def _load_certificates(self, context: ssl.SSLContext, name: str, path: Path) -> None:
         try:
@@ -127,13 +129,13 @@ class Tls:
                 self._refuse(name, "the key is not the certificate's; name the pair")
             if re.search("TOO_SMALL|TOO_WEAK", error.reason or ""):
                 self._refuse("CERTFILE", "its key or signature is too weak; have a new one issued")
-            remedy = f"name the certificate's key in {self.settings}_KEYFILE"
+            remedy = f"name the certificate's key in {self.variable_prefix}_KEYFILE"
             self._refuse(name, f"the file holds no PEM private key; {remedy}")
         except (OSError, ValueError) as error:
             self._refuse(name, _unreadable(error))
 
     def _refuse(self, name: str, problem: str) -> NoReturn:
-        raise InputError(f"{self.settings}_{name}: {problem}") from None
+        raise InputError(f"{self.variable_prefix}_{name}: {problem}") from None
 
 
 @dataclass(frozen=True)
@@ -142,19 +144,19 @@ class KafkaAccess:
     tls: Tls | None = None
     login: Login | None = None
     mechanism: str = ""
-    """SASL's, with a login."""
+    """SASL sends the login by this mechanism."""
 
 
 @dataclass(frozen=True)
 class ConnectAccess:
     url: str = field(repr=False)
     tls: Tls = Tls("UNSTALE_CONNECT_SSL")
-    """For an https:// URL."""
+    """Only an https:// URL uses it."""
     login: Login | None = None
 
 
 def tls_error_in(error: BaseException | None) -> ssl.SSLError | None:
-    """Client libraries wrap it, as a cause or as an argument."""
+    """Finds the TLS error that a client library has wrapped, as a cause or as an argument."""
     while error is not None and not isinstance(error, ssl.SSLError):
         wrapped = [each for each in error.args if isinstance(each, BaseException)]
         error = wrapped[0] if wrapped else error.__cause__ or error.__context__

@@ -1,4 +1,4 @@
-"""A source's row in its beat table."""
+"""Commits the beat: a row that carries Redis's time through the database's log."""
 
 import threading
 import time
@@ -17,19 +17,25 @@ from unstale.rules.template import find_column
 from unstale.store.client import Store
 from unstale.vitals import Vitals
 
+_log = structlog.get_logger()
+_BEATS = Counter("unstale_beats", "Beats committed.")
+_INTERVAL_S = 0.25
+_RETRY_S = 1.0
 _COLUMNS = ("source_name", "beat_seq", "beat_ms")
-_RETAINED = sql.text(
+_RETAINED_WAL = sql.text(
     "SELECT slot_name, pg_current_wal_lsn() - restart_lsn FROM pg_replication_slots "
     "WHERE database = current_database() AND restart_lsn IS NOT NULL"
 )
 
 
 class Target(NamedTuple):
+    """Says where a source's beat goes."""
+
     database_url: str
     table: str
-    """As the transform's `beat.table` spells it."""
+    """The name is spelled as in the transform's `beat.table`."""
     source: str | None
-    """None for every row."""
+    """None stands for every row of the table."""
 
 
 class BeatTable:
@@ -42,10 +48,10 @@ class BeatTable:
         self._engine.dispose()
 
     def beat(self, redis_ms: int) -> None:
-        """One statement that commits itself, so that a frozen sidecar holds no lock."""
+        """Beats in one statement that commits itself, so that a frozen sidecar keeps no lock."""
         with self._connection() as connection:
-            name, seq, ms = self._found(connection).c
-            # Not parameters: Db2 refuses those whose type it cannot tell.
+            name, seq, ms = self._columns(connection)
+            # The numbers are literals, because Db2 refuses parameters whose type it cannot tell.
             following = sql.func.coalesce(seq, sql.literal_column("0")) + sql.literal_column("1")
             update = sql.update(self._table).values({seq: following, ms: redis_ms})
             if self._target.source is not None:
@@ -54,23 +60,26 @@ class BeatTable:
                 self._add_row(connection)
 
     def last_beats(self) -> dict[str, int]:
+        """Maps each source to the time of its last beat, in milliseconds."""
         with self._connection() as connection:
-            name, _, ms = self._found(connection).c
+            name, _, ms = self._columns(connection)
             rows = connection.execute(sql.select(name, ms)).all()
         return {
             source: int(at or 0) for source, at in rows if self._target.source in (None, source)
         }
 
     def retained_wal(self) -> dict[str, int]:
-        """In bytes, by logical slot of this database. Only Postgres has any."""
+        """Maps each logical slot of the database to the bytes it retains. Only Postgres has any."""
         with self._connection() as connection:
-            rows = connection.execute(_RETAINED) if connection.dialect.name == "postgresql" else ()
+            rows = (
+                connection.execute(_RETAINED_WAL) if connection.dialect.name == "postgresql" else ()
+            )
             return {slot: int(size) for slot, size in rows}
 
-    def _found(self, connection: Any) -> Any:
+    def _columns(self, connection: Any) -> Any:
         if self._table is None:
             self._table = self._find(connection)
-        return self._table
+        return self._table.c
 
     def _add_row(self, connection: Any) -> None:
         remedy = f"insert a row into {self._target.table} with the source's name, 0 and 0"
@@ -84,7 +93,7 @@ class BeatTable:
             raise unavailable(self._engine, f"no row for {self._target.source}; {remedy}") from None
 
     def _find(self, connection: Any) -> Any:
-        """Matches names as the transform does. The default schema comes first."""
+        """Finds the table, in the default schema first. It matches names as the transform does."""
         catalog = sql.inspect(connection)
         *path, wanted = self._target.table.split(".")
         schemas = catalog.get_schema_names()
@@ -109,16 +118,13 @@ class BeatTable:
             raise unavailable(self._engine, error) from None
 
 
-_log = structlog.get_logger()
-_BEATS = Counter("unstale_beats", "Beats committed.")
-_INTERVAL_S = 0.25
-_RETRY_S = 1.0
-
-
 def keep_beating(
     targets: Callable[[], set[Target]], store: Callable[[], Store], stop: threading.Event
 ) -> None:
-    """Follows `targets` as they change. It raises if a beat's thread has crashed."""
+    """Beats for the `targets` as they change, and raises if a beat's thread has crashed.
+
+    Each target has a thread of its own, so that a database that hangs stops no other.
+    """
     running: dict[Target, tuple[threading.Thread, threading.Event]] = {}
     while not stop.is_set():
         wanted = targets()
@@ -142,7 +148,7 @@ def _beat(table: BeatTable, store: Store, done: threading.Event) -> None:
     while not done.is_set():
         started, interval_s = time.monotonic(), _INTERVAL_S
         try:
-            # The time first: every commit that finished before it precedes this one in the log.
+            # The time is read first, so that every commit before it precedes the beat in the log.
             now_ms = store.now_ms()
             vitals.reached("Redis")
             table.beat(now_ms)

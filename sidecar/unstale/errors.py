@@ -1,4 +1,4 @@
-"""Every error that unstale raises on purpose. No message holds a secret."""
+"""Defines the errors that unstale raises on purpose. No message contains a secret."""
 
 
 class UnstaleError(Exception):

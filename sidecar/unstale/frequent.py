@@ -1,4 +1,4 @@
-"""The most frequent of endlessly many names, in bounded memory."""
+"""Finds the most frequent of endlessly many names, in bounded memory."""
 
 import threading
 from collections import Counter
@@ -9,7 +9,7 @@ _NAME_CHARS = 256
 
 
 class Frequent:
-    """Past 2,000 names, its counts are lower bounds."""
+    """Counts names. Once it has seen more than 2,000, its counts are lower bounds."""
 
     def __init__(self) -> None:
         self._lock = threading.Lock()
@@ -19,7 +19,8 @@ class Frequent:
         with self._lock:
             self._counts.update(name[:_NAME_CHARS] for name in names)
             if len(self._counts) > 2 * _KEPT:
-                # Misra and Gries: all pay what the last one kept has, so a new hot name can get in.
+                # As in the Misra-Gries summary, every count drops by the smallest one that is
+                # kept, so that a name that has just become frequent can get in.
                 kept = self._counts.most_common(_KEPT)
                 self._counts = +Counter({name: count - kept[-1][1] for name, count in kept})
 

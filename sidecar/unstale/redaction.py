@@ -11,8 +11,8 @@ _SECRET = (
 _SECRET_NAME = re.compile(rf"{_SECRET}|(?:keystore|ssl).?key|keyfile|user\.info", re.IGNORECASE)
 _PLACEHOLDER = re.compile(r"\$\{[^}]*}")
 _QUOTED = r""""[^"]{0,8192}"|'[^']{0,8192}'|\{(?:[^}]|}}){0,1024}}"""
-# In each, the first group leads up to a secret and the second is the secret.
-_INSIDE = [
+# In each pattern, the first group leads up to a secret and the second is the secret.
+_EMBEDDED_SECRETS = [
     re.compile(pattern, re.IGNORECASE)
     for pattern in (
         r"(://[^/:\s]{0,256}:)(\S{1,1024})(?=@)",
@@ -25,19 +25,19 @@ _INSIDE = [
 
 
 def shown(name: str, config: Mapping[str, str]) -> str | None:
-    """A setting's value as it may be shown, or None if it is not set.
+    """Returns a setting's value as it may be shown, or None if it is not set.
 
-    Others' secrets are left in it: masking part of a known word would give one away.
+    It leaves other settings' secrets in, because masking part of a known word would give one away.
     """
     return redact(config[name], {name: config[name]}) if name in config else None
 
 
 def redact(text: str, config: Mapping[str, str] | None = None) -> str:
-    """Masks passwords in URLs and assignments, and the secrets that `config` holds."""
+    """Masks passwords in URLs and assignments, and the secrets in `config`."""
     for secret in sorted(set(_secrets(config or {})), key=len, reverse=True):
         if secret and not _PLACEHOLDER.fullmatch(secret):
             text = text.replace(secret, _MASK)
-    for pattern in _INSIDE:
+    for pattern in _EMBEDDED_SECRETS:
         text = pattern.sub(rf"\1{_MASK}", text)
     return text
 
@@ -46,5 +46,5 @@ def _secrets(config: Mapping[str, str]) -> Iterator[str]:
     for name, value in config.items():
         if _SECRET_NAME.search(name):
             yield value.strip()
-        for pattern in _INSIDE:
+        for pattern in _EMBEDDED_SECRETS:
             yield from (found[2].strip("\"'") for found in pattern.finditer(value))

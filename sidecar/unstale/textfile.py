@@ -8,6 +8,7 @@ MAX_BYTES = 256 * 1024
 
 
 def read(path: Path) -> str:
+    """Returns the file's text, or raises an InputError that names the file."""
     try:
         with path.open("rb") as file:
             content = file.read(MAX_BYTES + 1)

@@ -14,21 +14,21 @@ _EXAMPLES = {
 
 @dataclass(frozen=True)
 class Topology:
-    """What a Redis URL stands for. An address is host:port, or empty for a single Redis."""
+    """Describes a Redis URL's servers. An address is host:port, or empty for a single Redis."""
 
     around: tuple[str, str] = field(repr=False)
-    """A server's plain URL, before and after its address."""
+    """A server's plain URL has these two parts before and after its address."""
     seeds: tuple[str, ...] = ()
-    """The sentinels, or some nodes of the cluster."""
+    """Discovery starts at these addresses: the sentinels, or some nodes of the cluster."""
     service: str = ""
-    """The sentinels' name for the primary."""
+    """The sentinels know the primary by this name."""
     around_sentinel: tuple[str, str] = field(repr=False, default=("", ""))
     buckets: int = 0
-    """Only a cluster has any."""
+    """Only a cluster has buckets."""
 
     @property
     def example(self) -> str:
-        """An address whose URL has every option of a primary's. Nothing is sent there."""
+        """Returns an address whose URL has every option of a primary's. Nothing is sent there."""
         return "example:1" if self.seeds else ""
 
     def url(self, address: str) -> str:
@@ -43,7 +43,7 @@ def redis(text: str) -> str:
 
 def topology(text: str) -> Topology:
     if found := re.fullmatch(r"(?is)(rediss?)\+(sentinel|cluster)://(.*)", text):
-        return _several(found[1].lower(), found[2].lower(), found[3])
+        return _sentinel_or_cluster(found[1].lower(), found[2].lower(), found[3])
     url = _split(text, "rediss?|unix", "redis://localhost:6379/0")
     # redis-py would take database 0 without a word.
     if url.scheme != "unix" and not re.fullmatch("/?[0-9]*/?", url.path):
@@ -56,14 +56,14 @@ def http(text: str) -> str:
 
 
 def database(text: str) -> str:
-    """Empty for none."""
+    """Accepts empty text too, which means that there is no database."""
     if text and not re.match(r"[\w+]+://", text):
         raise ValueError("write a URL such as postgresql://user:password@host:5432/name")
     return text
 
 
-def _several(scheme: str, kind: str, rest: str) -> Topology:
-    """urlsplit cannot read a list of hosts."""
+def _sentinel_or_cluster(scheme: str, kind: str, rest: str) -> Topology:
+    """Parses a Sentinel or Cluster URL, whose list of hosts urlsplit cannot read."""
     malformed = ValueError(_remedy(_EXAMPLES[kind]))
     if not (parts := re.fullmatch(r"([^/?#\[\]]*@)?([^/?#@]+)([^?#@]*)(?:\?([^#@]*))?", rest)):
         raise malformed

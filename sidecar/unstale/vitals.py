@@ -1,5 +1,6 @@
-"""What a loop tells the health checks and the log about itself."""
+"""Lets a loop tell the health checks and the log how it is doing."""
 
+import math
 import threading
 import time
 from collections.abc import Callable
@@ -27,16 +28,18 @@ class Vitals:
         self._reported_at: dict[str, float] = {}
 
     def turn(self) -> None:
+        """Notes that the loop has gone round once more, and so is not stuck."""
         self.turned_at = time.monotonic()
 
     def failed(self, error: UnavailableError) -> None:
         """Logs an outage when it begins and now and then while it lasts, not at every retry."""
         _ERRORS.labels(error.service.lower()).inc()
         now = time.monotonic()
-        if now - self._reported_at.get(error.service, -_REPEAT_S + now) >= _REPEAT_S:
+        if now - self._reported_at.get(error.service, -math.inf) >= _REPEAT_S:
             self._reported_at[error.service] = now
             _log.warning("unavailable; retrying", loop=self.loop, error=str(error))
 
     def reached(self, service: str) -> None:
+        """Logs the end of the service's outage, if it had one."""
         if self._reported_at.pop(service, None) is not None:
             _log.info("available again", loop=self.loop, service=service)

@@ -1,1 +1,1 @@
-"""The running process: its settings, its threads, its log and its HTTP routes."""
+"""Wires the running process together: its threads, signals, log and HTTP routes."""

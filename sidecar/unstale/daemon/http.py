@@ -1,11 +1,11 @@
-"""The read-only routes for probes and for Prometheus."""
+"""Serves the sidecar's read-only routes: probes, freshness, status and metrics."""
 
 import json
 import math
 import socket
 import threading
 import time
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
@@ -25,15 +25,18 @@ from unstale.store.client import Store
 from unstale.vitals import Vitals
 from unstale.worker import metrics
 
-# Above the longest that one turn can take when every call in it runs into its timeout.
+# A turn of a loop ends sooner than this, even if every call in it runs into its timeout.
 STUCK_S = 120
 
 Route = Callable[[Mapping[str, str]], tuple[bool, str]]
-"""Takes the query. Says whether all is well, and what to show; or raises ValueError."""
+"""A route takes the query, and returns whether all is well and the body, or raises ValueError."""
 
 
 def routes(loops: Sequence[Vitals]) -> dict[str, Route]:
-    """Neither probe asks Redis or Kafka: an outage there must not restart Connect's pod."""
+    """Returns the routes that every process serves.
+
+    Neither probe asks Redis or Kafka, because an outage there must not restart Connect's pod.
+    """
 
     def livez(_: object) -> tuple[bool, str]:
         stuck = [each.loop for each in loops if time.monotonic() - each.turned_at > STUCK_S]
@@ -67,7 +70,7 @@ class Server(ThreadingHTTPServer):
         TCPServer.server_bind(self)  # HTTPServer's own waits on a reverse DNS look-up.
 
     def handle_error(self, request: Any, client_address: Any) -> None:
-        """A client that hangs up is not worth a traceback in the log."""
+        """Stays silent, because a client that hangs up is not worth a traceback in the log."""
 
 
 class _Handler(BaseHTTPRequestHandler):
@@ -96,28 +99,23 @@ class _Handler(BaseHTTPRequestHandler):
     do_HEAD = do_GET  # noqa: N815
 
     def log_message(self, format: str, *args: Any) -> None:  # noqa: A002
-        """Probes would drown the log."""
+        """Logs nothing, because probes would drown the log."""
 
 
 class Freshness:
-    def __init__(
-        self,
-        store: Store,
-        sources: Callable[[], Collection[str]],
-        monitor: Monitor,
-        budget_s: float,
-    ) -> None:
-        self._store, self._sources, self._monitor = store, sources, monitor
-        self._budget_s = budget_s
+    """Answers `/freshz` and `/status`."""
+
+    def __init__(self, store: Store, monitor: Monitor, budget_s: float) -> None:
+        self._store, self._monitor, self._budget_s = store, monitor, budget_s
         self._lock = threading.Lock()
 
     def status(self, _: object) -> tuple[bool, str]:
-        """Always 200: what it reports is in its body."""
+        """Always answers 200, and reports any trouble in the body."""
         answers = self._monitor.answers()
         report = hops.report(answers, self._monitor.topic, self._budget_s)
         report["connectors"] = {
-            name: {"state": held.state, "tasks": held.tasks, "failures": held.failures}
-            for name, held in (answers["connector"].facts or {}).items()
+            name: {"state": each.state, "tasks": each.tasks, "failures": each.failures}
+            for name, each in (answers["connector"].facts or {}).items()
         }
         report["group_lag"] = hops.lags(answers)
         report["redis"] = answers["redis"].facts and answers["redis"].facts.gauges
@@ -126,26 +124,24 @@ class Freshness:
         return True, json.dumps(report) + "\n"
 
     def freshz(self, query: Mapping[str, str]) -> tuple[bool, str]:
-        """Without sources of its own, it answers for all that have announced themselves."""
+        """Checks the sidecar's own sources or, if it has none, all that Redis has heard of."""
         budget_s = values.budget(query["budget"]) if "budget" in query else self._budget_s
         report: dict[str, object] = {"v": 1, "fresh": False, "budget": budget_s}
         try:
             with self._lock:
-                sources = [query["source"]] if "source" in query else self._sources()
+                sources = [query["source"]] if "source" in query else self._monitor.sources()
                 ages = self._store.watermark_ages(sources or self._store.covers())
         except UnavailableError as error:
             report["problem"] = str(error)
         else:
-            report["sources"] = {source: {"watermark_age": age} for source, age in ages.items()}
-            is_fresh = all(age is not None and age <= budget_s for age in ages.values())
-            report["fresh"] = is_fresh and bool(ages)
+            report |= hops.freshness(ages, budget_s)
         if not report["fresh"]:
             answers = self._monitor.answers()
             report["broken"] = hops.report(answers, self._monitor.topic, budget_s)["broken"]
         return bool(report["fresh"]), json.dumps(report) + "\n"
 
 
-_OF_REDIS = {
+_REDIS_GAUGES = {
     "memory_bytes": ("redis_memory_bytes", "Redis's used_memory."),
     "max_memory_bytes": ("redis_max_memory_bytes", "Redis's maxmemory; 0 for none."),
     "sweeps": ("pending_sweeps", "Sweeps that no scan has served yet."),
@@ -154,6 +150,8 @@ _OF_REDIS = {
 
 
 class Gauges(Collector):
+    """Turns the monitor's answers into metrics. A scrape asks no service, so it cannot time out."""
+
     def __init__(self, monitor: Monitor, budget_s: float) -> None:
         self._monitor, self._budget_s = monitor, budget_s
 
@@ -167,7 +165,7 @@ class Gauges(Collector):
         yield _gauge("group_lag", "Events that have not had their last pass.", ["partition"], lags)
 
         redis = answers["redis"].facts
-        # Without a series, an alert on it could not fire.
+        # Every source gets a series even while Redis is silent, or no alert on it could fire.
         known = redis.watermark_ages if redis else dict.fromkeys(self._monitor.sources() or [""])
         ages = {
             (source,): math.inf if age is None or answers["redis"].error else age
@@ -175,7 +173,7 @@ class Gauges(Collector):
         }
         yield _gauge("watermark_age_seconds", "How stale the cache may be.", ["source"], ages)
         if redis:
-            for key, (name, meaning) in _OF_REDIS.items():
+            for key, (name, meaning) in _REDIS_GAUGES.items():
                 yield _gauge(name, meaning, [], {(): redis.gauges[key]})
             evicted = redis.gauges["evicted_keys"]
             yield CounterMetricFamily(
@@ -185,20 +183,18 @@ class Gauges(Collector):
             retained = {(slot,): size for slot, size in database.retained_wal.items()}
             yield _gauge("retained_wal_bytes", "WAL that a slot holds back.", ["slot"], retained)
 
-        is_unknown, connectors = bool(answers["connector"].error), answers["connector"].facts or {}
-        states = {
-            (n, "UNKNOWN" if is_unknown else held.state.upper()): 1
-            for n, held in connectors.items()
-        }
-        yield _gauge("connector_state", "1 for its present state.", ["connector", "state"], states)
+        def shown(state: str) -> str:
+            return "UNKNOWN" if answers["connector"].error else state.upper()
+
+        connectors, meaning = answers["connector"].facts or {}, "1 for its present state."
+        states = {(name, shown(each.state)): 1 for name, each in connectors.items()}
+        yield _gauge("connector_state", meaning, ["connector", "state"], states)
         tasks = {
-            (name, number, "UNKNOWN" if is_unknown else state.upper()): 1
-            for name, held in connectors.items()
-            for number, state in enumerate(held.tasks)
+            (name, number, shown(state)): 1
+            for name, each in connectors.items()
+            for number, state in enumerate(each.tasks)
         }
-        yield _gauge(
-            "task_state", "1 for its present state.", ["connector", "task", "state"], tasks
-        )
+        yield _gauge("task_state", meaning, ["connector", "task", "state"], tasks)
 
 
 def _gauge(name: str, meaning: str, labels: list[str], samples: Mapping[Any, float]) -> Metric:

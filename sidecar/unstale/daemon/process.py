@@ -1,4 +1,4 @@
-"""Runs loops side by side until a signal comes. If one of them crashes, all stop."""
+"""Sets up the log, and runs loops side by side until a signal comes or one of them crashes."""
 
 import gc
 import logging
@@ -13,18 +13,18 @@ import structlog
 from unstale.vitals import Loop
 
 _log = structlog.get_logger()
-# Every loop can be cut off at any point without loss, so none may hold up a pod's shutdown.
+# Every loop can be cut off at any point without loss, so none may delay a pod's shutdown.
 _GRACE_S = 8
 
 
 def run(loops: Mapping[str, Loop]) -> bool:
-    """Says whether the end was asked for."""
+    """Runs each loop on its own thread. Returns True after a signal, and False after a crash."""
     stop, crashed = threading.Event(), threading.Event()
     # A backlog makes short-lived objects and no cycles; by default every 700th starts a collection.
     gc.freeze()
     gc.set_threshold(20_000)
 
-    def guarded(name: str, loop: Loop) -> None:
+    def run_one(name: str, loop: Loop) -> None:
         try:
             loop(stop)
         except Exception:
@@ -34,10 +34,10 @@ def run(loops: Mapping[str, Loop]) -> bool:
 
     for number in (signal.SIGTERM, signal.SIGINT):
         signal.signal(number, lambda *_: stop.set())
-    threads = [threading.Thread(target=guarded, args=each, daemon=True) for each in loops.items()]
+    threads = [threading.Thread(target=run_one, args=each, daemon=True) for each in loops.items()]
     for thread in threads:
         thread.start()
-    # Not stop.wait(): the handler runs on this thread, and would wait for a lock that it holds.
+    # stop.wait() could deadlock: the signal handler runs on this thread, and needs the same lock.
     while not stop.is_set():
         time.sleep(0.05)
     deadline = time.monotonic() + _GRACE_S
@@ -48,6 +48,7 @@ def run(loops: Mapping[str, Loop]) -> bool:
 
 
 def configure_log() -> None:
+    """Makes the log write one JSON object a line, to standard error."""
     # kafka-python logs every failed attempt of an outage; the worker reports the outage itself.
     logging.getLogger("kafka").addHandler(logging.NullHandler())
     structlog.configure(

@@ -15,7 +15,6 @@ from unstale.connectors.loop import Reconciler
 from unstale.connectors.rest import Connect
 from unstale.connectors.writer import Writer
 from unstale.daemon import http, process
-from unstale.daemon.http import Freshness, Gauges
 from unstale.daemon.sources import Sources
 from unstale.databases.engine import open_engine
 from unstale.errors import InputError
@@ -35,7 +34,7 @@ _log = structlog.get_logger()
 
 
 def serve(settings: Settings, *, is_worker_only: bool) -> bool:
-    """Returns at a signal, or with False after a crash."""
+    """Runs the sidecar. Returns True after a signal, and False after a crash."""
     process.configure_log()
     if is_worker_only:
         settings = replace(settings, connectors=())
@@ -60,8 +59,8 @@ def serve(settings: Settings, *, is_worker_only: bool) -> bool:
 
     monitor = sources.monitor(has_upstream=not is_worker_only)
     loops["monitor"] = monitor.start
-    REGISTRY.register(Gauges(monitor, settings.budget))
-    freshness = Freshness(store(timeout_s=1), sources.beat_tables, monitor, settings.budget)
+    REGISTRY.register(http.Gauges(monitor, settings.budget))
+    freshness = http.Freshness(store(timeout_s=1), monitor, settings.budget)
     routes = http.routes([worker.vitals, janitor.vitals])
     routes |= {"/freshz": freshness.freshz, "/status": freshness.status}
     facts = _addresses(settings, passes.store)
@@ -88,6 +87,7 @@ def _worker(settings: Settings, passes: Passes) -> Worker:
 
 
 def shadow(settings: Settings) -> bool:
+    """Runs a worker that only logs what it would delete. Returns as `serve` does."""
     process.configure_log()
     store = Store(settings.redis_url, settings.layout)
     sources = raw_sources.load(settings.raw)
@@ -111,7 +111,7 @@ def run(
     routes: Mapping[str, http.Route],
     **facts: object,
 ) -> bool:
-    """`facts` are for the log's first line."""
+    """Serves the routes and runs the loops. The log's first line shows the `facts`."""
     server = http.Server(settings.listen, routes)
     threading.Thread(target=server.serve_forever, daemon=True).start()
     _log.info(

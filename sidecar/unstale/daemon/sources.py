@@ -1,4 +1,4 @@
-"""Which sources this sidecar looks after: those of its connector files and of its settings."""
+"""Finds the sources that a sidecar looks after, in its connector files and its settings."""
 
 from unstale.beat import Target
 from unstale.connectors import files
@@ -18,7 +18,7 @@ class Sources:
         self._in_files: dict[str, str] = {}
 
     def beat_tables(self) -> dict[str, str]:
-        """By source, as the files are now. A file that is broken takes no source away."""
+        """Maps each source to its beat table, as the files are now. A broken file removes none."""
         wanted = files.load(self._settings.connectors)
         found = {
             transform["source"]: transform.get("beat.table", _BEAT_TABLE)
@@ -30,6 +30,7 @@ class Sources:
         return dict.fromkeys(self._settings.sources, _BEAT_TABLE) | self._in_files
 
     def targets(self) -> set[Target]:
+        """Returns the rows to beat in: one for each source that has a database URL."""
         shared, tables = self._settings.database_url, self.beat_tables()
         if shared and not tables:
             return {Target(shared, _BEAT_TABLE, None)}
@@ -40,7 +41,7 @@ class Sources:
         }
 
     def monitor(self, *, has_upstream: bool) -> Monitor:
-        """A lone worker watches neither Connect nor a database."""
+        """Builds the monitor. A lone worker has no upstream: neither Connect nor a database."""
         settings = self._settings
         connect = Connect(settings.connect_access)
         return Monitor(

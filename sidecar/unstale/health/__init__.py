@@ -1,1 +1,1 @@
-"""Each hop from the database to Redis, and which one is broken."""
+"""Watches each hop from the database to Redis, and tells which one is broken."""

@@ -1,4 +1,8 @@
-"""Keeps asking each service, on a thread of its own, so that one that hangs hides no other."""
+"""Keeps asking each service how it is.
+
+Each service has a thread of its own, so that one that hangs hides no other. Every question may
+raise UnavailableError.
+"""
 
 import threading
 import time
@@ -25,12 +29,13 @@ ABSENT = Held({}, "absent", [], [])
 class RedisFacts:
     now_ms: int
     asked_at: float
-    """By our monotonic clock."""
+    """This time is by our monotonic clock."""
     watermark_ages: Mapping[str, float | None]
     checkpoints: Mapping[int, Mapping[str, str]]
     gauges: Mapping[str, int]
 
     def age_s(self, time_ms: int, at: float) -> float:
+        """Returns how old a time of Redis's clock was when our monotonic clock read `at`."""
         return (self.now_ms - time_ms) / 1000 + at - self.asked_at
 
 
@@ -50,7 +55,7 @@ def ask_redis(
 
 
 def ask_kafka(history: History) -> dict[int, int]:
-    """Where each partition ends."""
+    """Returns the offset at which each partition ends."""
     try:
         return {partition: span.stop for partition, span in history.retained().items()}
     except UnavailableError:
@@ -59,12 +64,14 @@ def ask_kafka(history: History) -> dict[int, int]:
 
 
 class Databases:
+    """Asks each source's database for its last beat and the WAL that it retains."""
+
     def __init__(self, targets: Callable[[], set[Target]]) -> None:
         self._targets = targets
         self._tables: dict[Target, BeatTable] = {}
 
     def __call__(self) -> DatabaseFacts | None:
-        """None if no source has a database URL."""
+        """Returns None if no source has a database URL."""
         targets = self._targets()
         for gone in self._tables.keys() - targets:
             self._tables.pop(gone).close()
@@ -97,16 +104,18 @@ def feeds(held: Held, topic: str) -> bool:
 
 @dataclass
 class Answer:
-    """With neither facts nor an error, the service is not watched."""
+    """Says how a service is. If it has neither facts nor an error, nobody watches the service."""
 
     facts: Any = None
-    """The last that it gave, even if it has failed since."""
+    """These are the last facts that the service gave, even if it has failed since."""
     error: str | None = None
     failing_since: float | None = None
-    """By the wall clock."""
+    """This time is by the wall clock."""
 
 
 class _Probe:
+    """Asks one service every second, and keeps its last answer."""
+
     def __init__(self, title: str, ask: Callable[[], object]) -> None:
         self._title, self._ask = title, ask
         self._answer = Answer()
@@ -115,15 +124,14 @@ class _Probe:
 
     def run(self, stop: threading.Event) -> None:
         while not stop.is_set():
-            self._asking_since = time.monotonic()
+            self._asking_since = since = time.monotonic()
             try:
                 self._answer = Answer(self._ask())
             except UnstaleError as error:
-                self._answer = self._failed(str(error))
+                self._answer = self._failed(str(error), since)
             except Exception as error:  # Watching must never bring the sidecar down.
-                self._answer = self._failed(
-                    f"{self._title} gave an odd answer: {type(error).__name__}"
-                )
+                problem = f"{self._title} gave an odd answer: {type(error).__name__}"
+                self._answer = self._failed(problem, since)
             self._asking_since = None
             self.has_answered.set()
             stop.wait(_INTERVAL_S)
@@ -135,13 +143,13 @@ class _Probe:
             return self._failed(f"{self._title} has not answered for {_PATIENCE_S:.0f} s", since)
         return self._answer
 
-    def _failed(self, error: str, asked: float | None = None) -> Answer:
-        began = time.time() - (time.monotonic() - (asked or self._asking_since or time.monotonic()))
+    def _failed(self, error: str, asked_at: float) -> Answer:
+        began = time.time() - (time.monotonic() - asked_at)
         return Answer(self._answer.facts, error, self._answer.failing_since or began)
 
 
 class Upstream(NamedTuple):
-    """What a lone worker does not watch."""
+    """Gives the monitor Connect and the databases, which a lone worker does not watch."""
 
     connect: Connect
     wanted: Callable[[], Mapping[str, Connector]]
@@ -185,5 +193,6 @@ class Monitor:
             probe.has_answered.wait(deadline - time.monotonic())
 
     def answers(self) -> dict[str, Answer]:
+        """Returns the last answer of each hop's service, without asking any."""
         unwatched = {hop: Answer() for hop in ("database", "connector")}
         return unwatched | {hop: probe.answer for hop, probe in self._probes.items()}

@@ -1,4 +1,4 @@
-"""Every setting, declared once."""
+"""Declares every setting once, with its key in the TOML file, default, parser and help."""
 
 # ruff: noqa: RUF009 - `_option` gives a field, not a shared default.
 
@@ -35,7 +35,7 @@ def _option(in_file: str, default: str, parse: Callable[[str], object], meaning:
 
 PASSWORDS = ("kafka_sasl_password", "connect_password")
 SECRETS = (*PASSWORDS, "redis_url", "database_url")
-"""Each may come from a file instead, which the same name with `_file` gives."""
+"""Each secret may come from a file instead, which the setting `NAME_file` names."""
 TLS_FILES = ("ssl_cafile", "ssl_certfile", "ssl_keyfile")
 SASL = ("kafka_sasl_mechanism", "kafka_sasl_username", "kafka_sasl_password")
 BASIC = ("connect_username", "connect_password")
@@ -43,6 +43,7 @@ RELATED = {
     "kafka": ("kafka_security_protocol", *(f"kafka_{name}" for name in TLS_FILES), *SASL),
     "connect_url": (*(f"connect_{name}" for name in TLS_FILES), *BASIC),
 }
+"""A command that needs one of these addresses also needs the settings that secure it."""
 _CAFILE = "The CAs to trust, in PEM, instead of the system's."
 _CERTFILE = "A client certificate, in PEM."
 _KEYFILE = "Its key, in PEM, unless that file holds both."
@@ -137,11 +138,11 @@ class Settings:
         "sources.database_url", "", urls.database, "For the beat of sources without their own."
     )
     sources: Mapping[str, Mapping[str, str]] = field(repr=False, default_factory=dict)
-    """Each `[sources.NAME]` of the file."""
+    """Maps the NAME of each `[sources.NAME]` in the file to its settings."""
     entities: Mapping[str, Entity] = field(repr=False, default_factory=dict)
-    """Each `[entities.NAME]`."""
+    """Maps the NAME of each `[entities.NAME]` to what an event of that type invalidates."""
     secret_files: Mapping[str, Path] = field(repr=False, default_factory=dict)
-    """By the name of the setting that was read from each."""
+    """Maps each setting that was read from a file to that file."""
 
     @property
     def kafka_access(self) -> KafkaAccess:
@@ -197,7 +198,7 @@ NAMED: dict[str, dict[str, Callable[[str], object]]] = {
         "patterns": parse_patterns,
     },
 }
-"""What `[sources.NAME]` and `[entities.NAME]` may hold."""
+"""Lists the keys that `[sources.NAME]` and `[entities.NAME]` may have, with their parsers."""
 
 
 def variable(name: str) -> str:
@@ -208,10 +209,17 @@ def flag(name: str) -> str:
     return f"--{name.replace('_', '-')}"
 
 
+def with_related(names: Iterable[str]) -> list[str]:
+    return [each for name in names for each in (name, *RELATED.get(name, ()))]
+
+
 def flags_for(names: Iterable[str]) -> dict[str, Option]:
-    """With those that go with them. A password has none, for any user can read a command line."""
+    """Returns the flags of these settings, and of the related ones.
+
+    A password has only a flag for its file, because any user can read a command line.
+    """
     found: dict[str, Option] = {}
-    for name in (each for asked in names for each in (asked, *RELATED.get(asked, ()))):
+    for name in with_related(names):
         option = OPTIONS[name]
         if name not in PASSWORDS:
             found[name] = option

@@ -13,7 +13,7 @@ from unstale.rules.rule import RulesError, parse_rules
 
 
 def read(path: Path | None) -> Tables | None:
-    """Returns None if no file is set. Raises InputError with every problem of the file."""
+    """Returns the rules, or None if no file is set. Raises InputError with every problem."""
     if path is None:
         return None
     if problem := why_no_file(path):

@@ -1,4 +1,4 @@
-"""Reads settings from flags, then variables, then the TOML file."""
+"""Reads settings from flags, then variables, then the TOML file, and checks them together."""
 
 import re
 import tomllib
@@ -18,7 +18,6 @@ from unstale.settings import (
     NAMED,
     OPTIONS,
     PASSWORDS,
-    RELATED,
     SASL,
     SECRETS,
     TLS_FILES,
@@ -27,7 +26,13 @@ from unstale.settings import (
     flags_for,
     values,
     variable,
+    with_related,
 )
+
+_NAMED_KEY = re.compile(
+    rf"(?P<table>{'|'.join(NAMED)})\.(?P<name>.+)\.(?P<key>[^.]+)", re.IGNORECASE
+)
+_TOML_VERSION = 1
 
 
 def load(
@@ -35,15 +40,15 @@ def load(
     environment: Mapping[str, str],
     needed: Collection[str] = OPTIONS.keys(),
 ) -> Settings:
-    """Raises InputError with every problem. An empty flag or variable counts as not set.
+    """Returns the settings, or raises InputError with every problem.
 
-    Only the `needed` settings must have their files, so that each machine can hold only the
-    secrets of its own commands.
+    An empty flag or variable counts as not set. Only the `needed` settings must have their files,
+    so that a machine needs only the secrets of its own commands.
     """
     config = (flags.get("config") or environment.get(variable("config")) or "").strip()
     problems: list[str] = []
     in_file = read_toml(Path(config), problems) if config else {}
-    needed = {each for name in needed for each in (name, *RELATED.get(name, ()))}
+    needed = with_related(needed)
 
     def toml(key: str) -> _Given:
         return _Given(f"{config}: {key}", in_file.get(key, ""), Path(config).parent)
@@ -63,7 +68,7 @@ def load(
         except ValueError as error:
             problems.append(str(error))
     named: dict[str, dict[str, dict[str, Any]]] = {table: {} for table in NAMED}
-    found = filter(None, map(NAMED_KEY.fullmatch, in_file))
+    found = filter(None, map(_NAMED_KEY.fullmatch, in_file))
     for table, member in dict.fromkeys(each.group("table", "name") for each in found):
         own = named[table][member] = {}
         for name, parse in NAMED[table].items():
@@ -79,18 +84,20 @@ def load(
     settings = Settings(
         **parsed, sources=named["sources"], entities=entities, secret_files=secret_files
     )
-    if problems := list(conflicts(settings, needed)):
+    if problems := list(_conflicts(settings, needed)):
         raise InputError("\n".join(problems))
     return settings
 
 
 class _Given(NamedTuple):
+    """Pairs a setting's text with the place that gave it, which messages name."""
+
     place: str
     text: str
     folder: Path = Path()
-    """Where a relative path starts."""
+    """A relative path starts in this folder."""
     file: Path | None = None
-    """That the text was read from."""
+    """The text was read from this file, if it is a secret's."""
 
     def parsed(self, name: str, parse: Callable[[str], object]) -> Any:
         # A space may be part of a password.
@@ -105,7 +112,7 @@ class _Given(NamedTuple):
 
 
 def _choose(places: list[_Given], files: list[_Given], *, is_needed: bool) -> _Given | None:
-    """From the first place that sets the value, or names its file. May raise ValueError."""
+    """Returns the first place that sets the value or names its file, or raises ValueError."""
     for direct, named in zip_longest(places, files, fillvalue=_Given("", "")):
         path = named.parsed("", values.file)
         if path and direct.text.strip():
@@ -122,66 +129,8 @@ def _choose(places: list[_Given], files: list[_Given], *, is_needed: bool) -> _G
     return None
 
 
-def conflicts(settings: Settings, needed: Collection[str]) -> Iterator[str]:
-    if settings.tag_prefix.startswith(settings.layout.own):
-        yield (
-            f"the tag prefix lies inside the namespace {settings.layout.own}, where no event may "
-            f"delete; change {variable('tag_prefix')} or {variable('namespace')}"
-        )
-    if "kafka" in needed:
-        protocol = variable("kafka_security_protocol")
-        remedy = f"set {protocol} to SSL or SASL_SSL"
-        yield from _tls_conflicts(settings, "kafka", settings.kafka_access.tls, remedy)
-        if settings.kafka_security_protocol.startswith("SASL"):
-            yield from _lacking(settings, "SASL", SASL)
-        elif stray := _set(settings, SASL):
-            yield f"{stray[0]} needs SASL; set {protocol} to SASL_SSL or SASL_PLAINTEXT"
-    if "connect_url" in needed:
-        url, remedy = urlsplit(settings.connect_url), "start UNSTALE_CONNECT_URL with https://"
-        tls = settings.connect_access.tls if url.scheme == "https" else None
-        yield from _tls_conflicts(settings, "connect", tls, remedy)
-        if (login := _set(settings, BASIC)) and url.username:
-            yield f"UNSTALE_CONNECT_URL holds a login, and {login[0]} is set too; keep one"
-        elif login:
-            yield from _lacking(settings, login[0], BASIC)
-        if ":" in settings.connect_username:
-            yield "UNSTALE_CONNECT_USERNAME holds a colon; give the name alone"
-
-
-def _tls_conflicts(settings: Settings, service: str, tls: Tls | None, remedy: str) -> Iterator[str]:
-    if tls is None:
-        if stray := _set(settings, [f"{service}_{name}" for name in TLS_FILES]):
-            yield f"{stray[0]} needs TLS; {remedy}"
-    elif tls.keyfile and not tls.certfile:
-        yield from _lacking(settings, f"{tls.settings}_KEYFILE", [f"{service}_ssl_certfile"])
-    elif tls.cafile or tls.certfile:
-        try:
-            tls.context()
-        except InputError as error:
-            yield str(error)
-
-
-def _set(settings: Settings, names: Iterable[str]) -> list[str]:
-    return [variable(name) for name in names if getattr(settings, name)]
-
-
-def _lacking(settings: Settings, asker: str, names: Iterable[str]) -> Iterator[str]:
-    if unset := [
-        f"{variable(name)}_FILE (or {variable(name)})" if name in SECRETS else variable(name)
-        for name in names
-        if not getattr(settings, name)
-    ]:
-        yield f"{asker} is not enough alone; also set {', '.join(unset)}"
-
-
-NAMED_KEY = re.compile(
-    rf"(?P<table>{'|'.join(NAMED)})\.(?P<name>.+)\.(?P<key>[^.]+)", re.IGNORECASE
-)
-_VERSION = 1
-
-
 def read_toml(path: Path, problems: list[str]) -> dict[str, str]:
-    """Each value as a variable would spell it, by its dotted name in lower case."""
+    """Maps each dotted key, in lower case, to its value as a variable would spell it."""
     try:
         document = tomllib.loads(textfile.read(path))
         leaves = list(_leaves(document, ""))
@@ -199,13 +148,15 @@ def read_toml(path: Path, problems: list[str]) -> dict[str, str]:
         if value == {} and dot and table in NAMED:
             spelled, value = f"{spelled}.{next(iter(NAMED[table]))}", ""
         key, items, known = spelled.lower(), value if isinstance(value, list) else [value], fixed
-        if named := NAMED_KEY.fullmatch(spelled):  # The name keeps its case.
+        if named := _NAMED_KEY.fullmatch(spelled):  # NAME keeps its case.
             section = f"{table}.{named['name']}."
             own = [*NAMED[table], *(f"{name}_file" for name in NAMED[table] if name in SECRETS)]
             key, known = section + named["key"].lower(), [section + name for name in own]
         if key == "v":
-            if value != _VERSION:
-                problems.append(f"{path}: v: this release reads version {_VERSION}; upgrade it")
+            if value != _TOML_VERSION:
+                problems.append(
+                    f"{path}: v: this release reads version {_TOML_VERSION}; upgrade it"
+                )
         elif value == {} and any(name.startswith(f"{key}.") for name in (*known, "entities.")):
             continue
         elif key not in known:
@@ -233,3 +184,56 @@ def _nearest(key: str, known: Iterable[str]) -> str:
     misplaced = [name for name in known if name.rpartition(".")[2] == key.rpartition(".")[2]]
     section, _, name = get_close_matches(key, misplaced or list(known), 1, 0)[0].rpartition(".")
     return f"{name} under [{section}]"
+
+
+def _conflicts(settings: Settings, needed: Collection[str]) -> Iterator[str]:
+    """Yields the problems of settings that are valid alone, but not together."""
+    if settings.tag_prefix.startswith(settings.layout.own):
+        yield (
+            f"the tag prefix lies inside the namespace {settings.layout.own}, where no event may "
+            f"delete; change {variable('tag_prefix')} or {variable('namespace')}"
+        )
+    if "kafka" in needed:
+        protocol = variable("kafka_security_protocol")
+        remedy = f"set {protocol} to SSL or SASL_SSL"
+        yield from _tls_conflicts(settings, "kafka", settings.kafka_access.tls, remedy)
+        if settings.kafka_security_protocol.startswith("SASL"):
+            yield from _lacking(settings, "SASL", SASL)
+        elif stray := _variables_set(settings, SASL):
+            yield f"{stray[0]} needs SASL; set {protocol} to SASL_SSL or SASL_PLAINTEXT"
+    if "connect_url" in needed:
+        url, remedy = urlsplit(settings.connect_url), "start UNSTALE_CONNECT_URL with https://"
+        tls = settings.connect_access.tls if url.scheme == "https" else None
+        yield from _tls_conflicts(settings, "connect", tls, remedy)
+        if (login := _variables_set(settings, BASIC)) and url.username:
+            yield f"UNSTALE_CONNECT_URL holds a login, and {login[0]} is set too; keep one"
+        elif login:
+            yield from _lacking(settings, login[0], BASIC)
+        if ":" in settings.connect_username:
+            yield "UNSTALE_CONNECT_USERNAME holds a colon; give the name alone"
+
+
+def _tls_conflicts(settings: Settings, service: str, tls: Tls | None, remedy: str) -> Iterator[str]:
+    if tls is None:
+        if stray := _variables_set(settings, [f"{service}_{name}" for name in TLS_FILES]):
+            yield f"{stray[0]} needs TLS; {remedy}"
+    elif tls.keyfile and not tls.certfile:
+        yield from _lacking(settings, f"{tls.variable_prefix}_KEYFILE", [f"{service}_ssl_certfile"])
+    elif tls.cafile or tls.certfile:
+        try:
+            tls.context()
+        except InputError as error:
+            yield str(error)
+
+
+def _variables_set(settings: Settings, names: Iterable[str]) -> list[str]:
+    return [variable(name) for name in names if getattr(settings, name)]
+
+
+def _lacking(settings: Settings, cause: str, names: Iterable[str]) -> Iterator[str]:
+    if unset := [
+        f"{variable(name)}_FILE (or {variable(name)})" if name in SECRETS else variable(name)
+        for name in names
+        if not getattr(settings, name)
+    ]:
+        yield f"{cause} is not enough alone; also set {', '.join(unset)}"

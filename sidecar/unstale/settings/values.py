@@ -82,10 +82,10 @@ def file(text: str) -> Path | None:
 
 
 def one_of(*choices: str) -> Callable[[str], str]:
-    """Or empty."""
+    """Returns a parser that accepts one of the choices, or empty text."""
 
     def parse(text: str) -> str:
-        found = [each for each in choices if _plain(each) == _plain(text)]
+        found = [each for each in choices if _normalized(each) == _normalized(text)]
         if text and not found:
             raise ValueError(f"write {', '.join(choices[:-1])} or {choices[-1]}")
         return "".join(found)
@@ -93,7 +93,7 @@ def one_of(*choices: str) -> Callable[[str], str]:
     return parse
 
 
-def _plain(choice: str) -> str:
+def _normalized(choice: str) -> str:
     return re.sub("[-_]", "", choice.upper())
 
 
