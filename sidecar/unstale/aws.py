@@ -1,11 +1,10 @@
-"""The Lambda function, for batches from SQS and from DynamoDB Streams. It calls no AWS API."""
+"""`handler` is the Lambda function for SQS and DynamoDB Streams. It calls no AWS API."""
 
 import os
 import time
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Sequence
 from functools import cache, partial
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import structlog
 
@@ -16,8 +15,8 @@ from unstale.settings import Settings, dynamodb_rules, loading
 from unstale.store.client import Store
 from unstale.vitals import Vitals
 from unstale.worker.batch import Batch
-from unstale.worker.janitor import VisitingJanitor
-from unstale.worker.sqs.reader import NO_RULES, Reader
+from unstale.worker.janitor import LambdaJanitor
+from unstale.worker.messages import NO_RULES, Message, MessageReader
 
 __all__ = ["handler"]
 
@@ -53,20 +52,19 @@ def _function() -> "_Function":
     return _Function(loading.load({}, os.environ, ["redis_url"]))
 
 
-@dataclass
-class _Part:
-    """Records that share their passes. Parts let a large batch keep what it had time for."""
+class _Part(NamedTuple):
+    """These records share their passes. Parts let a large batch keep what it had time for."""
 
-    batch: Batch = field(default_factory=Batch)
-    ids: list[str] = field(default_factory=list)
-    bad_ids: list[str] = field(default_factory=list)
+    batch: Batch
+    ids: list[str]
+    bad: list[Message]
 
 
 class _Function:
     def __init__(self, settings: Settings) -> None:
         store = partial(Store, settings.redis_url, settings.layout, _REDIS_TIMEOUT_S)
-        self._janitor = VisitingJanitor(store())
-        self._reader = Reader(
+        self._janitor = LambdaJanitor(store())
+        self._reader = MessageReader(
             settings.passes(store(), self._janitor.wake),
             dynamodb_rules.read(settings.dynamodb_rules),
         )
@@ -86,33 +84,31 @@ class _Function:
         elif parts:
             time.sleep(max(0.0, due - time.monotonic()))
             done = self._count_passed(passes.last, parts, deadline)
-        bad_ids = [each for part in parts[:done] for each in part.bad_ids]
-        self._reader.note_settled(bad_ids)
+        bad = [each for part in parts[:done] for each in part.bad]
+        self._reader.note_settled(bad)
         if unfinished := [each for part in parts[done:] for each in part.ids]:
             _log.warning("out of time; these records will come again", count=len(unfinished))
         else:
             self._janitor.work_until(deadline)
-        return bad_ids + unfinished
+        return [each.id for each in bad] + unfinished
 
     def _read(self, records: Sequence[Any]) -> _Part:
-        part = _Part()
+        ids, messages, changes = [], [], []
         for record in records:
             match record:
                 case {"eventSource": "aws:sqs", "messageId": str(name)}:
-                    if not self._reader.add_message(part.batch, name, str(record.get("body"))):
-                        part.bad_ids.append(name)
+                    messages.append(Message(name, str(record.get("body"))))
                 case {"dynamodb": {"SequenceNumber": str(name)}} if dynamodb.is_record(record):
-                    self._add_record(part.batch, name, record)
+                    if not self._reader.tables:
+                        raise InputError(NO_RULES)
+                    changes.append(record)
                 case _:
                     raise InputError(_WRONG_TRIGGER)
-            part.ids.append(name)
-        return part
-
-    def _add_record(self, batch: Batch, name: str, record: Mapping[str, Any]) -> None:
-        """A bad one is not reported: Lambda would hold its whole shard there, for up to a day."""
-        if not self._reader.tables:
-            raise InputError(NO_RULES)
-        self._reader.add_record(batch, name, record)
+            ids.append(name)
+        batch, bad = self._reader.read_messages(messages)
+        # A bad change is not reported: Lambda would stop its whole shard there, for up to a day.
+        batch.merge(self._reader.read_stream(changes))
+        return _Part(batch, ids, bad)
 
     def _count_passed(
         self, make_pass: Callable[[Batch], None], parts: Sequence[_Part], deadline: float

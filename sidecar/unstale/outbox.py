@@ -84,7 +84,7 @@ def _checked(event: Mapping[str, object]) -> str:
             f"the event has {size} bytes, and the limit is {MAX_OUTBOX_BYTES}; write several"
         )
     try:
-        intake.accept({"outbox": [{"event": text, "prefixes": [""]}]})
+        intake.preview({"outbox": [{"event": text, "prefixes": [""]}]})
     except BadEventError as error:
         raise ValueError(str(error)) from None
     return text

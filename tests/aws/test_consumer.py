@@ -12,9 +12,9 @@ from stack.daemons import eventually
 from unstale.errors import InputError
 from unstale.settings import loading
 from unstale.store.client import Store
+from unstale.worker.messages import MessageReader
 from unstale.worker.sqs.consumer import Consumer
 from unstale.worker.sqs.queue import Queue, QueueError
-from unstale.worker.sqs.reader import Reader
 
 
 def answer(status, **reply):
@@ -39,7 +39,7 @@ def consume(settings, server):
         for action, hook in ({"ReceiveMessage": poll} | hooks).items():
             client._client.meta.events.register(f"before-call.sqs.{action}", hook)
         store = Store(loaded.redis_url, loaded.layout)
-        loops = Consumer(client, Reader(loaded.passes(store, lambda: None), None)).loops
+        loops = Consumer(client, MessageReader(loaded.passes(store, lambda: None), None)).loops
         threads.extend(threading.Thread(target=each, args=[stop]) for each in loops.values())
         for thread in threads:
             thread.start()

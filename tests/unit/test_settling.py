@@ -2,7 +2,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unstale.store.names import Names
-from unstale.worker.batch import TICK_S, Batch, Settling
+from unstale.worker.batch import Batch
+from unstale.worker.passes import TICK_S, Settling
 
 
 @given(st.floats(0, 2), st.lists(st.floats(0, 0.5), min_size=1))

@@ -106,6 +106,14 @@ def test_a_bad_record_does_what_it_does_in_the_worker(topic, replay, loads):
     assert loads() == 2
 
 
+def test_a_rows_own_names_are_applied_though_its_outbox_event_is_bad(server, topic, replay):
+    topic.create()
+    put(server, "own", "kept")
+    topic.publish([{"v": 1, "keys": ["own"], "outbox": [{"event": "{", "prefixes": [""]}]}])
+    assert "in the outbox row: not JSON" in replay("--offset", "0").stdout
+    assert plain_keys(server) == {"kept"}
+
+
 def test_dead_letters_that_are_events_apply_and_the_rest_are_counted(server, topic, replay, loads):
     dead = Topic(topic.servers, f"{topic.name}.dead")
     dead.create()

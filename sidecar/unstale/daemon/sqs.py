@@ -5,9 +5,9 @@ from unstale.errors import InputError
 from unstale.settings import Settings, dynamodb_rules
 from unstale.store.client import Store
 from unstale.worker.janitor import Janitor
+from unstale.worker.messages import MessageReader
 from unstale.worker.sqs.consumer import Consumer
 from unstale.worker.sqs.queue import Queue
-from unstale.worker.sqs.reader import Reader
 
 
 def serve(settings: Settings) -> bool:
@@ -17,7 +17,7 @@ def serve(settings: Settings) -> bool:
     process.configure_log()
     janitor = Janitor(Store(settings.redis_url, settings.layout))
     store = Store(settings.redis_url, settings.layout)
-    reader = Reader(
+    reader = MessageReader(
         settings.passes(store, janitor.wake), dynamodb_rules.read(settings.dynamodb_rules)
     )
     consumer = Consumer(Queue(settings.sqs_queue_url), reader)

@@ -1,4 +1,7 @@
-"""Reads an event, against `schemas/event.schema.json` itself, compiled."""
+"""This package decodes each form of record into our event. It does no I/O.
+
+This module parses the event itself, and checks it against `schemas/event.schema.json`.
+"""
 
 import codecs
 from typing import Any, Literal
@@ -13,10 +16,10 @@ MAX_BYTES = 1024 * 1024
 MAX_DEPTH = 32
 
 Event = dict[str, Any]
-"""Valid by the schema, which lets any optional field be null."""
+"""An event is valid by the schema, which lets any optional field be null."""
 
 NAMING = ("tags", "keys", "patterns", "epochs")
-"""The fields that say what to do."""
+"""These fields say what to invalidate."""
 
 _TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels"
 
@@ -25,7 +28,7 @@ class BadEventError(InputError):
     """The message says why, and repeats no value of the record."""
 
     rest: Event | None = None
-    """What is sound in the record, and applies all the same."""
+    """This part of the record is sound, and is applied all the same."""
 
 
 def validator(name: str) -> Any:
@@ -36,7 +39,7 @@ _VALIDATOR = validator("event")
 
 
 class Plain(msgspec.Struct, forbid_unknown_fields=True, gc=False):
-    """Nearly every event: it names tags and keys, and says nothing else that a worker heeds."""
+    """Nearly every event is plain: it names tags and keys, and nothing else that a worker heeds."""
 
     v: Literal[1]
     tags: tuple[str, ...] = ()
@@ -51,7 +54,7 @@ _decode_plain = msgspec.json.Decoder(Plain).decode
 
 
 def plain(value: bytes) -> Plain | None:
-    """A short cut, several times as quick as `decode`. None says nothing about the event."""
+    """Decodes a plain event several times as quickly as `decode`. Returns None for any other."""
     try:
         event = _decode_plain(value) if len(value) <= MAX_BYTES else None
     except (msgspec.MsgspecError, UnicodeError):
@@ -64,7 +67,7 @@ def decode(value: bytes) -> Event:
 
 
 def parse(value: bytes) -> dict[str, Any]:
-    """Any JSON object within the limits."""
+    """Returns any JSON object that is within the limits of size and depth."""
     if len(value) > MAX_BYTES:
         raise BadEventError(f"too large: {len(value)} bytes, and the limit is {MAX_BYTES}")
     try:

@@ -24,16 +24,20 @@ def is_record(document: Mapping[str, Any]) -> bool:
     return document.get("eventSource") == "aws:dynamodb"
 
 
+def names_its_table(record: Mapping[str, Any]) -> bool:
+    return bool(_ARN.fullmatch(str(record.get("eventSourceARN"))))
+
+
 class Tables:
     """Each method raises BadEventError only if the record's table is unknown."""
 
     def __init__(self, source: str, rules: Sequence[Rule]) -> None:
         self.source, self.rules = source, rules
         self._seen: set[str] = set()
-        self._named = {name for rule in rules for name in _attributes(rule)}
+        self._named = {name for rule in rules for name in (*rule.spelled_columns, *rule.columns)}
 
     def event(self, record: Mapping[str, Any]) -> Event:
-        """Any doubt widens."""
+        """Returns the record's event. Any doubt widens it."""
         op, data = _OPS.get(str(record.get("eventName"))), record.get("dynamodb")
         if not op or not isinstance(data, dict):
             return self.widened(record)
@@ -45,7 +49,7 @@ class Tables:
         return self._event(self.rules, change) | {"op": op, "at": at}
 
     def widened(self, record: Mapping[str, Any]) -> Event:
-        """All that its table's rules can name. A truncate would leave out an outbox's prefixes."""
+        """Names all that its table's rules can. A truncate would leave out an outbox's prefixes."""
         rules = [replace(rule, ops=frozenset("u")) for rule in self.rules]
         event = self._event(rules, self._any_update(record))
         return event | ({"widened": Unknown.UNKNOWN_RECORD.value} if "widened" in event else {})
@@ -54,7 +58,7 @@ class Tables:
         return {"v": 1, "source": self.source, "table": change.table} | names_for(rules, change)
 
     def _any_update(self, record: Mapping[str, Any]) -> Change:
-        """To the record's table, with no value known."""
+        """Returns an update to the record's table, in which no value is known."""
         arn = _ARN.fullmatch(str(record.get("eventSourceARN")))
         if not arn:
             raise BadEventError("a DynamoDB record needs its stream's ARN in eventSourceARN")
@@ -80,17 +84,12 @@ class Tables:
                 )
 
 
-def _attributes(rule: Rule) -> list[str]:
-    in_templates = (each.column for template in rule.templates for each in template.placeholders)
-    return [*in_templates, *rule.columns, *filter(None, (rule.version, rule.events))]
-
-
 def _values(image: object) -> dict[str, object]:
     return {name: _value(each) for name, each in image.items()} if isinstance(image, dict) else {}
 
 
 def _value(attribute: object) -> object:
-    """Not boto3's deserializer, which wants binary values decoded already."""
+    """Decodes one attribute. boto3's deserializer would want binary values decoded already."""
     with suppress(ValueError, ArithmeticError):
         match attribute:
             case {"S": str(text)}:

@@ -1,4 +1,4 @@
-"""Whatever form an event comes in, and from whichever source, it leaves here as ours."""
+"""Checks each event against what its sender may say, and unpacks the events of outbox rows."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from contextlib import suppress
@@ -14,6 +14,7 @@ from unstale.rules.template import Template
 
 _OF_THE_TRANSFORM = ("sweeps", "covers", "beat", "epoch_shapes", "outbox")
 _LOGGED = ("id", "correlation_id", "entity_type", "entity_id", "version")
+_ANY_EPOCH = [Template("{key|any}")]
 
 
 class Intake:
@@ -26,7 +27,7 @@ class Intake:
         epochs: Iterable[Template] = (),
     ) -> None:
         self.allowed = everything_under(sweep_prefixes)
-        """Where patterns that come from no rule may sweep."""
+        """Patterns that come from no rule may sweep only here."""
         self._entities = entities or {}
         declared = [
             *epochs,
@@ -35,14 +36,14 @@ class Intake:
         self._epoch_shapes = tuple(each.shape(lambda _: None) for each in declared)
 
     def read(self, value: bytes) -> Event:
-        """From the topic, where the transform writes too."""
+        """Reads a record of the topic, to which both the transform and services write."""
         document = events.parse(value)
         if requests.is_request(document):
             return self.admit(document)
         return self.accept(events.check(document))
 
     def accept(self, event: Event) -> Event:
-        """What rules have made of a row."""
+        """Takes an event that rules have made of a row."""
         if "epochs" in event:
             self._check_epochs(event, event.get("epoch_shapes") or ())
         failure = None
@@ -57,7 +58,7 @@ class Intake:
         return event
 
     def admit(self, document: Any) -> Event:
-        """From a service. What only the transform may say is dropped."""
+        """Takes an event from a service, and drops what only the transform may say."""
         if requests.is_request(document):
             event = requests.translate(document, self._entities)
         else:
@@ -104,13 +105,11 @@ def _merge(event: Event, inner: Event) -> None:
     event |= {name: inner[name] for name in _LOGGED if inner.get(name) is not None}
 
 
-_ANY_EPOCH = [Template("{key|any}")]
+def preview(event: Event) -> Event:
+    """Returns what a worker would make of the event, so far as that needs none of its settings.
 
-
-def accept(event: Event) -> Event:
-    """As if settings declared every epoch, and mapped every `entityType` to no further name.
-
-    Raises BadEventError.
+    It acts as if every epoch were declared, and every `entityType` mapped to no further name. It
+    raises BadEventError.
     """
     entities = {}
     for row in event.get("outbox") or ():

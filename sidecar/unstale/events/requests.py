@@ -76,7 +76,7 @@ def _parsed(request: Mapping[str, Any], field: str) -> list[Template]:
 
 
 class _Fields:
-    """A request's fields. However it uses them, the work and the names stay within its size."""
+    """Fills templates from a request's fields, and keeps the work in proportion to its size."""
 
     def __init__(self, request: Mapping[str, Any]) -> None:
         self._request = request

@@ -1,4 +1,4 @@
-"""From a change to a row, the names that the transform would give it."""
+"""Maps a change to a row to the names that the transform would give it."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -12,17 +12,17 @@ from unstale.rules.spelling import Unknown, spell
 from unstale.rules.template import SCHEMA, Row, Template, escape_shape, find_column
 
 MAX_OUTBOX_BYTES = 64 * 1024
-"""Of one row's event. A longer one widens."""
+"""An outbox row's event may be this long. A longer one widens."""
 
 Image = Mapping[str, object]
 
-# What Debezium invents for a NOT NULL column without a default, as a name would spell it.
+# Debezium invents these values for a NOT NULL column without a default. They are spelled here.
 _ZERO = re.compile(r"(0+(\.0+)?)?|\{}|1970-01-01(T00:00:00Z)?|00:00:00Z?|0{8}(-0{4}){3}-0{12}")
 
 
 @dataclass(frozen=True, kw_only=True)
 class Change:
-    """An insert (`c`), update (`u`), delete (`d`) or truncate (`t`). A value may be an Unknown."""
+    """`op` is c (insert), u (update), d (delete) or t (truncate). A value may be an Unknown."""
 
     op: str
     database: str
@@ -32,7 +32,7 @@ class Change:
     before: Image | None = None
     after: Image | None = None
     doubtful: bool = False
-    """Whether `before` may hold invented values, as on Postgres without `before.image=full`."""
+    """If set, `before` may have invented values, as on Postgres without `before.image=full`."""
     defaults: Image = field(default_factory=dict)
 
     def new(self, column: str) -> object:
@@ -116,17 +116,21 @@ def names_for(rules: Sequence[Rule], change: Change) -> dict[str, Any]:
     return event
 
 
+def table_spellings(database: str, schema: str, table: str) -> set[str]:
+    """Returns each way in which a rule may name the table."""
+    return {f"{schema}.{table}", f"*.{table}", table, f"{database}.{schema}.{table}"}
+
+
 def rules_for(rules: Sequence[Rule], change: Change) -> list[Rule]:
     """A rule that matches only by ignoring case gives way to one that spells the name exactly."""
-    own = f"{change.schema}.{change.table}"
-    spellings = {own, f"*.{change.table}", change.table, f"{change.database}.{own}"}
+    spellings = table_spellings(change.database, change.schema, change.table)
     exact = {rule.table for rule in rules} & spellings
     loose = set(map(str.lower, spellings - exact))
     return [rule for rule in rules if rule.table in exact or rule.table.lower() in loose]
 
 
 def fires(rule: Rule, change: Change) -> bool:
-    """Whether its `ops` and `columns` let through a change to its table."""
+    """Says whether the rule's `ops` and `columns` let through a change to its table."""
     if change.op not in rule.ops:
         return change.op == "t"
     changed = (change.may_have_changed(column, rule.immutable) for column in rule.columns)
@@ -134,7 +138,7 @@ def fires(rule: Rule, change: Change) -> bool:
 
 
 def _images(rule: Rule, change: Change) -> tuple[Row | None, Row | None]:
-    """The old row and the new, where the operation has them."""
+    """Returns the old row and the new, where the operation has them."""
     if change.op == "t":
         return (lambda column: change.schema if column == SCHEMA else Unknown.TRUNCATE), None
     old = partial(change.old, immutable=rule.immutable)
@@ -155,7 +159,7 @@ def _add(event: dict[str, Any], kind: str, template: Template, row: Row) -> None
 def _add_epoch(
     event: dict[str, Any], template: Template, version: str, old: Row | None, new: Row | None
 ) -> None:
-    """One that cannot be raised is deleted like any key, which makes its readers ask the source."""
+    """An epoch that cannot be raised is deleted like any key, so its readers ask the source."""
     key, cut = template.expand(new) if new else ("", None)
     to = _exact_long(new(version)) if new and not cut else None
     if old and (to is None or template.expand(old) != (key, None)):

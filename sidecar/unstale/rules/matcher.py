@@ -47,7 +47,7 @@ class Matcher:
 
 
 def _compile(shape: str) -> Any:
-    """RE2 because it does not backtrack: shapes come from events, and keys from anyone."""
+    """It uses RE2, which does not backtrack: shapes come from events, and keys from anyone."""
 
     def translate(token: re.Match[bytes]) -> bytes:
         if token[0].startswith(b"*"):

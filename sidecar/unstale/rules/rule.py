@@ -1,4 +1,4 @@
-"""The transform's settings, checked as the transform checks them."""
+"""Reads rules from the transform's settings, and checks them as the transform does."""
 
 import re
 from collections.abc import Callable, Mapping, Sequence
@@ -8,7 +8,7 @@ from typing import Any
 
 from unstale.errors import InputError
 from unstale.rules.spelling import Unknown
-from unstale.rules.template import MAX_TEMPLATE_BYTES, Template, parse_list, trim
+from unstale.rules.template import MAX_TEMPLATE_BYTES, SCHEMA, Template, parse_list, trim
 
 _MAX_TEMPLATES = 1000
 _MAX_TEMPLATE_BYTES = 64 * 1024
@@ -23,7 +23,7 @@ _TABLE_REMEDY = "write one table, without quotes, as schema.table or *.table"
 
 @dataclass(frozen=True)
 class Rule:
-    """Which names a change to one table invalidates."""
+    """Says which names a change to one table invalidates."""
 
     table: str
     tags: Sequence[Template] = ()
@@ -34,15 +34,33 @@ class Rule:
     immutable: Sequence[str] = ()
     epochs: Sequence[Template] = ()
     version: str = ""
-    """The column that `epochs` are raised to."""
+    """The epochs are raised to the value of this column."""
     events: str = ""
-    """The column that holds an outbox row's event."""
+    """This column carries an outbox row's event."""
     prefixes: Sequence[str] = ("",)
-    """What the names in those events may start with. The empty one allows any."""
+    """Each name in those events must start with one of these. The empty one allows any name."""
 
     @property
     def templates(self) -> list[Template]:
         return [*self.tags, *self.keys, *self.patterns, *self.epochs]
+
+    @property
+    def spelled_columns(self) -> list[str]:
+        """Lists the columns whose values go into an event."""
+        templated = (each.column for template in self.templates for each in template.placeholders)
+        columns = dict.fromkeys((*templated, self.version, self.events))
+        return [column for column in columns if column not in ("", SCHEMA)]
+
+
+@dataclass(frozen=True)
+class Entity:
+    """Maps a service event's `entityType` to the names that it invalidates."""
+
+    tags: Sequence[Template] = ()
+    keys: Sequence[Template] = ()
+    patterns: Sequence[Template] = ()
+    epochs: Sequence[Template] = ()
+    """These keys are raised to the event's `newVersion`."""
 
 
 class RulesError(InputError):
@@ -89,7 +107,7 @@ def parse_rules(settings: Mapping[str, str]) -> list[Rule]:
 
 
 def rules_in(settings: Mapping[str, str]) -> list[Rule]:
-    """Passes over the other settings, which a config provider may fill in."""
+    """Reads only the rules, since a config provider may have to fill in the other settings."""
     own = {key: value for key, value in settings.items() if key.partition(".")[0] == "rules"}
     return parse_rules(own | {"source": "any"})
 
@@ -207,12 +225,3 @@ _RULE_FIELDS: dict[str, Callable[[str], object]] = {
     "events": _column,
     "prefixes": _prefixes,
 }
-
-
-@dataclass(frozen=True)
-class Entity:
-    tags: Sequence[Template] = ()
-    keys: Sequence[Template] = ()
-    patterns: Sequence[Template] = ()
-    epochs: Sequence[Template] = ()
-    """Raised to the event's `newVersion`."""

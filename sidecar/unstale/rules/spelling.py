@@ -1,15 +1,15 @@
-"""How a value is written in a name. `schemas/vectors.json` holds Java to the same."""
+"""Spells a value as it stands in a name. `schemas/vectors.json` makes Java spell it alike."""
 
 from datetime import UTC, date, datetime, time
 from decimal import Decimal
 from enum import Enum, StrEnum
 from uuid import UUID
 
-_MAX_EXPONENT = 131_072  # Postgres's widest numeric
+_MAX_EXPONENT = 131_072  # Postgres's widest numeric has this many digits.
 
 
 class Unknown(StrEnum):
-    """Why something is not known exactly. It stands in for a value, and is an event's `widened`."""
+    """Says why a value is not known. It stands in for the value, and is an event's `widened`."""
 
     NO_BEFORE_IMAGE = "no-before-image"
     DOUBTFUL_BEFORE_IMAGE = "doubtful-before-image"
@@ -37,7 +37,7 @@ def spell(value: object, *, raw: bool = False) -> str | None:
         case str():
             return value if raw else value.rstrip(" ")
         case int():
-            # str() may refuse a long one.
+            # str() may refuse a very long integer.
             return str(int(value)) if value.bit_length() <= 64 else _decimal(Decimal(value), raw)
         case None:
             return "null"
@@ -61,7 +61,7 @@ def why_not(value: object) -> Unknown:
 def _decimal(value: Decimal, raw: bool) -> str | None:
     if not value.is_finite() or abs(value.adjusted()) > _MAX_EXPONENT:
         return None
-    # Not normalize(), which rounds to the context's 28 digits.
+    # normalize() would round to the context's 28 digits.
     text = format(value if value else value.copy_abs(), "f")
     return text if raw or "." not in text else text.rstrip("0").rstrip(".")
 

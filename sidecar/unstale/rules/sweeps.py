@@ -1,4 +1,4 @@
-"""Which plain keys and tag sets a sweep reaches.
+"""A sweep says which plain keys and tag sets a scan of Redis is to delete.
 
 A shape is a template without its column names. In it `*` is colon-free text or a time, `**` is any
 text, and a backslash makes the next character literal. An empty shape reaches no plain key: it
@@ -12,7 +12,7 @@ from unstale.rules.template import escape_shape
 
 
 class Sweep(NamedTuple):
-    """The names of one kind, `tag` or `key`, that have this shape and start with this prefix."""
+    """Reaches the names of one kind, `tag` or `key`, that have this shape and this prefix."""
 
     kind: str
     shape: str
@@ -26,7 +26,7 @@ class Sweep(NamedTuple):
 
 
 class Cover(NamedTuple):
-    """A template as its source announces it. `rule` changes whenever the rule does."""
+    """A source announces each of its templates as a cover. `rule` changes when the rule does."""
 
     sweep: Sweep
     rule: str
@@ -40,7 +40,7 @@ class Cover(NamedTuple):
 
 
 def under(prefix: str, sweeps: Iterable[Sweep]) -> set[Sweep]:
-    """The parts of `sweeps` that start with `prefix`."""
+    """Returns the parts of `sweeps` that start with `prefix`."""
     return {
         sweep._replace(prefix=max(prefix, sweep.prefix, key=len))
         for sweep in sweeps

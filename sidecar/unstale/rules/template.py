@@ -1,4 +1,4 @@
-"""Cache names with placeholders, such as `acct:balance:{account_id}:{currency|upper}`."""
+"""A template is a cache name with placeholders, such as `acct:{account_id}:{currency|upper}`."""
 
 import re
 from collections.abc import Callable, Collection, Mapping
@@ -35,7 +35,7 @@ def name(template: str, /, **values: object) -> str:
 
 
 def find_column(columns: Collection[str], wanted: str) -> str | None:
-    """The exact name, else the only one that differs in case."""
+    """Returns the column of exactly that name, or else the only one that differs just in case."""
     if wanted in columns:
         return wanted
     alike = [column for column in columns if column.lower() == wanted.lower()]
@@ -52,7 +52,7 @@ def escape_shape(text: str) -> str:
 
 
 class Placeholder:
-    """One `{column|filter|...}`."""
+    """Stands for one `{column|filter|...}` of a template."""
 
     def __init__(self, body: str) -> None:
         self.column, *filters = (trim(word) for word in body.split("|"))
@@ -78,7 +78,7 @@ class Placeholder:
         return text
 
     def wildcard(self, value: object) -> str:
-        """What stands for this placeholder in a shape. A single star also matches a time."""
+        """Returns what stands for this placeholder in a shape. One star also matches a time."""
         has_colon = ":" in (self.spell(value) or "") and not isinstance(value, date | time)
         return "**" if self._any or has_colon else "*"
 
@@ -118,7 +118,7 @@ class Template:
             raise ValueError(f"a template is longer than {MAX_TEMPLATE_BYTES} bytes; shorten it")
         self.text = text
         self.placeholders: list[Placeholder] = []
-        self._literals = [""]  # one more than there are placeholders, which stand between them
+        self._literals = [""]  # The placeholders stand between these, so there is one more.
         end = 0
         for token in _TOKEN.finditer(text):
             self._literals[-1] += text[end : token.start()]
@@ -150,7 +150,7 @@ class Template:
         return self.join(texts)
 
     def join(self, texts: list[str]) -> str:
-        """Takes a text for each placeholder."""
+        """Returns the name that has these texts in place of the placeholders."""
         return self._literals[0] + "".join(map(str.__add__, texts, self._literals[1:]))
 
     def expand(self, row: Row) -> tuple[str, Unknown | None]:
@@ -167,7 +167,7 @@ class Template:
         return text, None
 
     def shape(self, row: Row, *, is_pattern: bool = False) -> str:
-        """The shape that matches this template's names, `row`'s included; see `sweeps`."""
+        """Returns the shape that matches this template's names, `row`'s included; see `sweeps`."""
         literals = self._literals.copy()
         if is_pattern:
             literals[-1] = literals[-1][:-1]

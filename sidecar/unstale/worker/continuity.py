@@ -1,6 +1,6 @@
-"""Follows each source's beats and rules, to tell when changes may have been lost. Pure."""
+"""Follows each source's rules and beats, to tell when changes may have been lost."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import NamedTuple
 
 from unstale.events import Event
@@ -19,7 +19,7 @@ class Beat(NamedTuple):
 
 
 def loss(last: Beat | None, beat: Beat, *, is_snapshot: bool) -> str | None:
-    """Why the changes before `beat` may not all have been applied."""
+    """Returns why some change before `beat` may not have been applied, or None if all were."""
     if last is None:
         return "first-beat"
     if is_snapshot:
@@ -32,13 +32,43 @@ def loss(last: Beat | None, beat: Beat, *, is_snapshot: bool) -> str | None:
     return "longer-settle" if beat.settle_ms > last.settle_ms else None
 
 
-class Continuity:
-    """It runs ahead of the checkpoint, which catches up through the batches that it fills."""
+class Announcements:
+    """Remembers the templates that each source has announced, and so where its patterns may sweep.
+
+    Any pattern may also sweep within `allowed`. This class passes over beats, as a reader must
+    that keeps no checkpoint.
+    """
+
+    def __init__(self, covers: dict[str, set[Cover]], allowed: Set[Sweep]) -> None:
+        self._covers, self._allowed = covers, allowed
+
+    def sweepable(self, event: Event) -> Set[Sweep]:
+        return self._allowed | self._templates(event.get("source") or "")
+
+    def follow(self, event: Event, batch: Batch) -> str | None:
+        """Takes note of the event. If that makes it widen the batch, it returns the reason."""
+        if event.get("source") and event.get("covers"):
+            self._covers[event["source"]] = Cover.all_in(event["covers"])
+        return None
+
+    def _templates(self, source: str) -> set[Sweep]:
+        return {cover.sweep for cover in self._covers.get(source, ())}
+
+
+class Continuity(Announcements):
+    """Also follows the beats of one partition, and widens after a loss or for a changed rule.
+
+    It runs ahead of the checkpoint, which catches up through the batches that it fills.
+    """
 
     def __init__(
-        self, checkpoint: Mapping[str, str], covers: dict[str, set[Cover]], settle_s: float
+        self,
+        checkpoint: Mapping[str, str],
+        covers: dict[str, set[Cover]],
+        settle_s: float,
+        allowed: Set[Sweep] = frozenset(),
     ) -> None:
-        self._covers = covers
+        super().__init__(covers, allowed)
         self._settle_ms = round(settle_s * 1000)
         self._beats = {
             field.removeprefix(_FIELD): Beat(*map(int, stored.split()))
@@ -46,32 +76,37 @@ class Continuity:
             if field.startswith(_FIELD)
         }
 
-    def templates(self, source: str) -> set[Sweep]:
-        return {cover.sweep for cover in self._covers.get(source, ())}
-
     def follow(self, event: Event, batch: Batch) -> str | None:
-        """Adds what the event's beat and covers call for. Returns why, if that widens."""
         source, reason = event.get("source"), None
         if not source:
             return None
         if event.get("covers"):
             covers = Cover.all_in(event["covers"])
             if changed := covers - self._covers.get(source, set()):
-                batch.names.widen(each.sweep for each in changed)
+                self._widen(batch, {each.sweep for each in changed})
                 reason = "changed-rule"
             batch.covers[source] = self._covers[source] = covers
         if event.get("beat"):
             reason = self._follow_beat(source, event, batch) or reason
         return reason
 
+    def widen_source(self, source: str, batch: Batch) -> None:
+        """Adds all that the source's rules can name, which is anything while they are unknown."""
+        if not (templates := self._templates(source)):
+            batch.names.prefixes.add(stamps.EVERYTHING)
+        self._widen(batch, templates)
+
+    def _widen(self, batch: Batch, templates: Set[Sweep]) -> None:
+        batch.names.widen(templates)
+        # A rule that may name anything, as an outbox's may, has no template to sweep by.
+        if stamps.EVERYTHING in batch.names.prefixes:
+            batch.names.widen(self._allowed)
+
     def _follow_beat(self, source: str, event: Event, batch: Batch) -> str | None:
         beat = Beat(int(event["beat"]["seq"]), int(event["beat"]["ms"]), self._settle_ms)
         last, at_ms = self._beats.get(source), beat.highest_ms
         if reason := loss(last, beat, is_snapshot=event.get("op") == "r"):
-            if templates := self.templates(source):
-                batch.names.widen(templates)
-            else:
-                batch.names.prefixes.add(stamps.EVERYTHING)
+            self.widen_source(source, batch)
         elif last and beat.seq <= last.seq:
             return None  # A connector repeats itself after a restart.
         if last and reason in (None, "longer-settle"):

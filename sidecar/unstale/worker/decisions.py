@@ -1,4 +1,4 @@
-"""What the worker tells of the events that it applies: their delay, and a log of decisions."""
+"""The log of decisions says what the worker did for an event, and how long after its commit."""
 
 import random
 import time
@@ -18,14 +18,17 @@ _FIELDS = (
 )
 
 
+Place = Mapping[str, object]
+"""The fields that tell the log where a record came from, such as a partition and an offset."""
+
+
 class Decision(NamedTuple):
-    place: Mapping[str, object]
-    """Such as a partition and an offset."""
+    place: Place
     event: Event
 
 
 def is_logged(event: Event, share: float) -> bool:
-    """Whoever gives an event an id means to look for it."""
+    """An event with an id is always logged, since whoever gave it one means to look for it."""
     if event.get("id") is not None or event.get("correlation_id") is not None:
         return True
     return bool(share) and names_something(event) and random.random() < share

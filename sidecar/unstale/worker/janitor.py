@@ -1,4 +1,4 @@
-"""The long work, beside the stream: draining huge tag sets, and sweeping.
+"""The janitor does the long work beside the stream: it drains huge tag sets, and it sweeps.
 
 Both are on record in Redis, so any worker can finish what another began.
 """
@@ -6,14 +6,15 @@ Both are on record in Redis, so any worker can finish what another began.
 import secrets
 import threading
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator
 
 import structlog
 
-from unstale.errors import UnavailableError
+from unstale.errors import UnavailableError, UnstaleError
 from unstale.rules.matcher import Matcher
 from unstale.rules.sweeps import Sweep
 from unstale.store.client import Store
+from unstale.store.key_by_key import Tally
 from unstale.vitals import Vitals
 from unstale.worker import metrics
 
@@ -24,7 +25,7 @@ _MAX_REST_S = 0.05
 
 
 def find(store: Store, sweeps: Iterable[Sweep]) -> Iterator[tuple[set[bytes], set[bytes]]]:
-    """One SCAN for all of `sweeps`. Yields the tag sets and the keys of each page."""
+    """Makes one SCAN for all of `sweeps`, and yields the tag sets and the keys of each page."""
     matcher = Matcher(sweeps, store.layout.tag_prefix)
     return map(matcher.select, store.scan(matcher.common_start))
 
@@ -34,8 +35,29 @@ def rest_after(started: float) -> None:
     time.sleep(min(time.monotonic() - started, _MAX_REST_S))
 
 
+def find_slowly(store: Store, sweeps: Collection[Sweep]) -> Iterator[tuple[set[bytes], set[bytes]]]:
+    """Does as `find` does, and rests after each page. A command that sweeps by itself uses it."""
+    started = time.monotonic()
+    for page in find(store, sweeps) if sweeps else ():
+        yield page
+        rest_after(started)
+        started = time.monotonic()
+
+
+def finish(store: Store, work: Tally) -> Iterator[int]:
+    """Drains the sets that `work` left. Yields how many keys it and each further step deleted."""
+    yield work.deleted
+    while work.unfinished and not work.forbidden:
+        started = time.monotonic()
+        work = store.invalidate(found=(work.unfinished, ()))
+        rest_after(started)
+        yield work.deleted
+    if work.forbidden:
+        raise UnstaleError("Redis's ACL forbids some of the keys; widen the account's key patterns")
+
+
 class Chores:
-    """The work in short steps, for one thread.
+    """Does the janitor's work in short steps. Only one thread may use an instance.
 
     Each step says whether it found something to do, and may raise UnavailableError.
     """
@@ -51,7 +73,7 @@ class Chores:
         return bool(tag_sets)
 
     def begin_scan(self) -> bool:
-        """False if no sweep is pending, or another process is scanning."""
+        """Returns False if no sweep is pending, or if another process is scanning."""
         self._scan = self._sweep()
         return self.continue_scan()
 
@@ -59,7 +81,7 @@ class Chores:
         return next(self._scan, False)
 
     def forget_scan(self) -> None:
-        """For after an outage: a cursor means nothing to another server."""
+        """Call it after an outage, since a cursor means nothing to another server."""
         self._scan = iter(())
 
     def _sweep(self) -> Iterator[bool]:
@@ -88,6 +110,8 @@ class Chores:
 
 
 class Janitor:
+    """Does the chores on a thread of its own."""
+
     def __init__(self, store: Store) -> None:
         self.vitals = Vitals("janitor")
         self.vitals.is_ready = True
@@ -120,8 +144,11 @@ _log = structlog.get_logger()
 _LEASE_RETRY_S = 0.1
 
 
-class VisitingJanitor:
-    """What it leaves stays on record in Redis, and its own scan goes on where it stopped."""
+class LambdaJanitor:
+    """Does the chores in a Lambda function, where no thread runs between invocations.
+
+    What it leaves stays on record in Redis, and its own scan goes on where it stopped.
+    """
 
     def __init__(self, store: Store) -> None:
         self._store, self._chores = store, Chores(store)
@@ -154,7 +181,7 @@ class VisitingJanitor:
         return False
 
     def _sweeping(self, *, wait_for_lease: bool) -> Iterator[bool]:
-        """One new scan at most: serving others' sweeps without end would hold up this shard."""
+        """Begins one new scan at most: serving others' sweeps for ever would delay this shard."""
         while self._chores.continue_scan():
             yield True
         while self._store.pending_sweeps():

@@ -1,4 +1,4 @@
-"""The worker's one loop: poll, apply, settle, checkpoint."""
+"""Polls Kafka, and hands each partition's records to the `PartitionWorker` that applies them."""
 
 import math
 import threading
@@ -29,7 +29,7 @@ class Worker:
     def __init__(self, source: KafkaSource, passes: Passes, raw: Sequence[RawSource] = ()) -> None:
         self.vitals = Vitals("worker")
         self._source, self._passes, self._raw = source, passes, raw
-        self._lanes: dict[Partition, PartitionWorker] = {}
+        self._workers: dict[Partition, PartitionWorker] = {}
         self._attach_at = self._upkeep_at = 0.0
 
     def run(self, stop: threading.Event) -> None:
@@ -56,58 +56,65 @@ class Worker:
 
     def _turn(self, stop: threading.Event) -> None:
         self._attach()
-        for lane in self._lanes.values():
-            lane.settle(time.monotonic())
+        for worker in self._workers.values():
+            worker.settle(time.monotonic())
         self._upkeep()
 
         wait_s = min(_POLL_S, max(0.0, self._next_due() - time.monotonic()))
-        if sum(lane.settling.memory_bytes for lane in self._lanes.values()) > _MAX_SETTLING_BYTES:
+        if (
+            sum(worker.settling.memory_bytes for worker in self._workers.values())
+            > _MAX_SETTLING_BYTES
+        ):
             stop.wait(wait_s)
             return
         polled = self._source.poll(wait_s)
         if polled.was_rebalanced:
             self.vitals.reached("Kafka")
             self._detach()
-        for partition, lane in self._lanes.items():
+        for partition, worker in self._workers.items():
             if partition in polled.gaps:
-                lane.bridge_gap(time.monotonic())
+                worker.bridge_gap(time.monotonic())
             elif records := polled.records.get(partition):
-                lane.receive(records, time.monotonic())
+                worker.receive(records, time.monotonic())
 
     def _attach(self) -> None:
         assigned = self._source.assigned
         if assigned is None or time.monotonic() < self._attach_at:
             return
-        for partition in assigned - self._lanes.keys():
+        for partition in assigned - self._workers.keys():
             self.vitals.turn()
             raw = source_of(partition.topic, self._raw)
             reader = RawReader(raw, self._passes.intake) if raw else None
-            lane = PartitionWorker(self._source, self._passes, partition, time.monotonic(), reader)
-            self._lanes[partition] = lane
+            worker = PartitionWorker(
+                self._source, self._passes, partition, time.monotonic(), reader
+            )
+            self._workers[partition] = worker
             self.vitals.reached("Redis")
         self.vitals.is_ready = True
 
     def _detach(self) -> None:
-        self._lanes.clear()
+        self._workers.clear()
         self._source.pause()
 
     def _upkeep(self) -> None:
         if time.monotonic() >= self._upkeep_at:
             self._upkeep_at = time.monotonic() + _UPKEEP_S
-            for lane in self._lanes.values():
-                lane.verify()
+            for worker in self._workers.values():
+                worker.verify()
             self._source.commit(self._offsets())
 
     def _finish(self) -> None:
         deadline = time.monotonic() + _FINISH_S
         while (due := self._next_due()) < deadline:
             time.sleep(max(0.0, due - time.monotonic()))
-            for lane in self._lanes.values():
-                lane.settle(time.monotonic())
+            for worker in self._workers.values():
+                worker.settle(time.monotonic())
         self._source.commit(self._offsets(), wait=True)
 
     def _next_due(self) -> float:
-        return min((lane.settling.next_due for lane in self._lanes.values()), default=math.inf)
+        return min(
+            (worker.settling.next_due for worker in self._workers.values()), default=math.inf
+        )
 
     def _offsets(self) -> dict[Partition, int]:
-        return {partition: lane.offset for partition, lane in self._lanes.items()}
+        return {partition: worker.offset for partition, worker in self._workers.items()}

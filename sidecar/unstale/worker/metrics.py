@@ -1,8 +1,8 @@
-"""The worker's metrics, declared once."""
+"""Declares the worker's metrics."""
 
 import math
 import time
-from bisect import bisect_right
+from bisect import bisect_left
 from collections.abc import Iterator
 
 from prometheus_client import REGISTRY, Counter
@@ -24,7 +24,7 @@ MOST_INVALIDATED = Frequent()
 
 
 class Delays(Collector):
-    """A histogram that takes a whole batch at once; one by one would slow a backlog."""
+    """This histogram takes a whole batch at once, as one event at a time would slow a backlog."""
 
     _BOUNDS_S = (0.005, 0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2, 5, 15, 60, 300, math.inf)
 
@@ -32,12 +32,15 @@ class Delays(Collector):
         self._counts, self._sum = [0] * len(self._BOUNDS_S), 0.0
 
     def observe(self, commits_ms: list[int]) -> None:
-        now_ms = time.time() * 1000
-        # The database's clock may be ahead of ours, and a stranger's time may be anything.
-        delays = sorted([0 if at > now_ms else now_ms - (at if at > 0 else 0) for at in commits_ms])
-        pairs = zip(self._counts, self._BOUNDS_S, strict=True)
-        self._counts = [count + bisect_right(delays, bound * 1000) for count, bound in pairs]
-        self._sum += sum(delays) / 1000
+        now_ms, commits = time.time() * 1000, sorted(commits_ms)
+        self._counts = [
+            count + len(commits) - bisect_left(commits, now_ms - bound_s * 1000)
+            for count, bound_s in zip(self._counts, self._BOUNDS_S, strict=True)
+        ]
+        # The database's clock may be ahead of ours, and a stranger's time may be anything. So a
+        # commit in the future counts as now, and one before 1970 as then.
+        first, end = bisect_left(commits, 0), bisect_left(commits, now_ms)
+        self._sum += (end * now_ms - sum(commits[first:end])) / 1000
 
     def collect(self) -> Iterator[HistogramMetricFamily]:
         buckets = list(zip(map(floatToGoString, self._BOUNDS_S), self._counts, strict=True))
@@ -50,7 +53,7 @@ REGISTRY.register(DELAYS)
 
 
 def totals() -> dict[str, float]:
-    """The counters, named as Prometheus would show them."""
+    """Returns the counters, named as Prometheus would show them."""
     counters = (EVENTS, WIDENED, FAILED, DEAD_LETTERS, DELETED, RAISED, WRONG_TYPE, FORBIDDEN)
     return {
         sample.name + "".join(f'{{{k}="{v}"}}' for k, v in sample.labels.items()): sample.value

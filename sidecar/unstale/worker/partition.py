@@ -1,29 +1,30 @@
-"""One partition's way from Kafka into Redis: where it starts, its two passes, its checkpoint."""
+"""Applies one Kafka partition: finds where to start, makes both passes, moves the checkpoint."""
 
 from collections.abc import Sequence
 
 import structlog
 
 from unstale import events
-from unstale.events import BadEventError, Event
+from unstale.events import Event, Plain
 from unstale.events.raw.reader import RawReader
 from unstale.kafka.consumer import KafkaSource, Partition
 from unstale.kafka.patches import Record
-from unstale.rules.sweeps import Sweep
 from unstale.store import stamps
 from unstale.store.checkpoint import Advance
 from unstale.store.names import Names
 from unstale.worker import metrics
-from unstale.worker.batch import Batch, Settling
+from unstale.worker.batch import Batch
+from unstale.worker.batching import Decoder
 from unstale.worker.continuity import Continuity
-from unstale.worker.passes import Passes
+from unstale.worker.decisions import Place
+from unstale.worker.passes import Passes, Settling, report_loss
 
 _log = structlog.get_logger()
 _BACKLOG_EVENTS = 5000
 
 
 class PartitionWorker:
-    """Holds nothing that the checkpoint cannot rebuild, so after any error it is thrown away."""
+    """It keeps nothing that the checkpoint cannot rebuild, so after any error it is thrown away."""
 
     def __init__(
         self,
@@ -40,11 +41,11 @@ class PartitionWorker:
         self._is_behind = False
         self.settling = Settling(passes.settle_s)
 
-        # Kafka first: with the group's offset fixed, a Redis that is down costs no event.
+        # Kafka is asked first: once the group has an offset, a Redis that is down costs no event.
         offset = self._source.group_offset(partition)
         self._checkpoint = self._store.checkpoint(*partition)
         stored = self._checkpoint.fields
-        self._continuity = Continuity(stored, self._store.covers(), passes.settle_s)
+        self._continuity = Continuity(stored, self._store.covers(), passes.settle_s, self._allowed)
         kept = int(stored.get("offset", offset))
         offset = kept if self._checkpoint.is_whole else min(kept, offset)
         retained = self._source.retained(partition)
@@ -62,11 +63,11 @@ class PartitionWorker:
 
     @property
     def offset(self) -> int:
-        """Of the first event that has not had its last pass."""
+        """Returns the offset of the first event that has not had its last pass."""
         return int(self._checkpoint.fields["offset"])
 
     def bridge_gap(self, now: float) -> None:
-        """Events are lost, so anything may have changed. Goes on from the oldest one left."""
+        """Invalidates everything, since events are lost, and goes on from the oldest one left."""
         oldest = self._source.retained(self._partition).start
         names = Names(prefixes={stamps.EVERYTHING})
         names.widen(self._store.templates() | self._allowed)
@@ -83,7 +84,11 @@ class PartitionWorker:
         self._source.read_from(self._partition, oldest)
 
     def receive(self, records: Sequence[Record], now: float) -> None:
-        batch = self._read(records)
+        decoded = self._passes.read(records, Decoder(self._decode, self._locate), self._continuity)
+        batch = decoded.batch
+        batch.next_offset = records[-1].offset + 1
+        batch.record_bytes = sum([len(record.value or b"") for record in records])
+        batch.dead_letters = [self._source.dead_letter(*each) for each in decoded.rejected]
         # In a backlog the last pass follows closely, and the first would only slow catching up.
         self._is_behind = self._source.lag(records[-1]) >= _BACKLOG_EVENTS
         if not self._is_behind:
@@ -99,55 +104,26 @@ class PartitionWorker:
         fields = {} if self._is_behind else {"caught_up_ms": str(self._store.now_ms())}
         self._store.invalidate(last_pass=(self._checkpoint, Advance(fields)))
 
-    def _read(self, records: Sequence[Record]) -> Batch:
-        batch, passes = Batch(next_offset=records[-1].offset + 1), self._passes
-        raw, (topic, number) = self._raw, self._partition
-        may_hurry, plain = raw is None and not passes.logged_share, []
-        for record in records:
-            value = record.value or b""
-            batch.record_bytes += len(value)
-            if may_hurry and (usual := events.plain(value)):
-                plain.append(usual)
-                continue
-            place: dict[str, object] = {"partition": number, "offset": record.offset}
-            try:
-                if raw is None:
-                    event = passes.intake.read(value)
-                else:
-                    place["topic"] = topic
-                    event = raw.read(record.key, value)
-            except BadEventError as error:
-                passes.add_bad(batch, error, place)
-                batch.dead_letters.append(self._source.dead_letter(record, str(error)))
-                continue
-            passes.add(batch, event, place, self._sweepable)
-            if "covers" in event or "beat" in event:
-                self._follow(event, batch)
-        batch.add_plain(plain)
-        metrics.EVENTS.inc(batch.events)
-        return batch
+    def _decode(self, record: Record) -> Event | Plain:
+        if self._raw:
+            return self._raw.read(record.key, record.value)
+        value = record.value or b""
+        # The log of decisions needs whole events, which the short cut does not give.
+        plain = None if self._passes.logged_share else events.plain(value)
+        return plain or self._passes.intake.read(value)
 
-    def _sweepable(self, event: Event) -> set[Sweep]:
-        return self._allowed | self._continuity.templates(event.get("source") or "")
+    def _locate(self, record: Record) -> Place:
+        topic = {"topic": self._partition.topic} if self._raw else {}
+        return {"partition": self._partition.number, "offset": record.offset, **topic}
 
     def _announce(self, event: Event, start: Batch, *, skips_records: bool) -> None:
-        """No heartbeat brings a raw source's templates, and no beat shows what a lane skips."""
+        """No heartbeat brings a raw source's templates, and no beat shows what a start skips."""
         reason = self._continuity.follow(event, start)
         if skips_records:
             # The partition may have come into being while no worker ran.
-            start.names.widen(self._continuity.templates(event["source"]))
+            self._continuity.widen_source(event["source"], start)
         if reason or skips_records:
-            self._widened(event, start, reason or "new-partition")
-
-    def _follow(self, event: Event, batch: Batch) -> None:
-        if reason := self._continuity.follow(event, batch):
-            self._widened(event, batch, reason)
-
-    def _widened(self, event: Event, batch: Batch, reason: str) -> None:
-        if stamps.EVERYTHING in batch.names.prefixes:  # As for an outbox that may name anything.
-            batch.names.widen(self._allowed)
-        metrics.WIDENED.labels(reason).inc()
-        _log.warning("invalidating what a source covers", source=event["source"], reason=reason)
+            report_loss(event["source"], reason or "new-partition")
 
     def _last_pass(self, batch: Batch, topic_id: str | None = None) -> None:
         for wait in batch.dead_letters:

@@ -1,32 +1,36 @@
-"""From events to Redis, for every source: merging names, making a pass, and telling of it."""
+"""Gives each batch its two passes, and reports them in the log and the metrics.
 
-from collections.abc import Callable, Mapping
+A commit can reach the database's log before readers see it, so a reader may put the old value back
+after the first pass. The last pass follows `settle_s` later, and removes that value.
+"""
+
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 
 import structlog
 
 from unstale.errors import UnstaleError
-from unstale.events import BadEventError, Event
 from unstale.events.intake import Intake
 from unstale.rules.spelling import Unknown
-from unstale.rules.sweeps import Sweep
-from unstale.store import stamps
 from unstale.store.checkpoint import LastPass
 from unstale.store.client import Store
 from unstale.store.key_by_key import Tally
 from unstale.worker import decisions, metrics
 from unstale.worker.batch import Batch
+from unstale.worker.batching import Decoded, Decoder, R, to_batch
+from unstale.worker.continuity import Announcements
 
 _log = structlog.get_logger()
 _REASONS = {reason.value for reason in Unknown}
-
-Place = Mapping[str, object]
-"""Where an event came from, for the log."""
+# Batches that fall due within one tick share a last pass, which may be late but never early.
+TICK_S = 0.02
 
 
 @dataclass(frozen=True)
 class Passes:
-    """For one thread. A source gives each batch a pass at once, and the last after `settle_s`."""
+    """Only one thread may use an instance."""
 
     store: Store
     intake: Intake
@@ -35,31 +39,27 @@ class Passes:
     dead_letters_invalidate: bool = True
     logged_share: float = 0.0
 
-    def add(
-        self,
-        batch: Batch,
-        event: Event,
-        place: Place,
-        sweepable: Callable[[Event], set[Sweep]] | None = None,
-    ) -> None:
-        batch.add(event, sweepable or (lambda _: self.intake.allowed))
-        batch.events += 1
-        if reason := event.get("widened"):
+    def read(
+        self, records: Iterable[R], decoder: Decoder[R], announcements: Announcements | None = None
+    ) -> Decoded[R]:
+        """Turns the records into a batch, and reports what they held."""
+        decoded = to_batch(
+            records,
+            decoder,
+            announcements or Announcements({}, self.intake.allowed),
+            bad_records_invalidate=self.dead_letters_invalidate,
+            logged_share=self.logged_share,
+        )
+        metrics.EVENTS.inc(decoded.batch.events)
+        for record, reason in decoded.rejected:
+            metrics.DEAD_LETTERS.inc()
+            _log.warning("dead letter", **decoder.locate(record), reason=reason)
+        for reason in decoded.widened:
             # Anyone may publish an event, and a label must not grow without bound.
             metrics.WIDENED.labels(reason if reason in _REASONS else "other").inc()
-        if event.get("at") and decisions.names_something(event):
-            batch.commits_ms.append(event["at"])
-        if decisions.is_logged(event, self.logged_share):
-            batch.decisions.append(decisions.Decision(place, event))
-
-    def add_bad(self, batch: Batch, error: BadEventError, place: Place) -> None:
-        """Nobody knows all that it named. The source sees to keeping it."""
-        metrics.DEAD_LETTERS.inc()
-        _log.warning("dead letter", **place, reason=str(error))
-        if error.rest:
-            batch.add(error.rest, lambda _: self.intake.allowed)
-        if self.dead_letters_invalidate:
-            batch.names.prefixes.add(stamps.EVERYTHING)
+        for source, reason in decoded.losses:
+            report_loss(source, reason)
+        return decoded
 
     def first(self, batch: Batch) -> None:
         if batch.names:
@@ -91,3 +91,43 @@ class Passes:
         if tally.unfinished or batch.names.sweeps:
             self.wake_janitor()
         return tally
+
+
+def report_loss(source: str, reason: str) -> None:
+    metrics.WIDENED.labels(reason).inc()
+    _log.warning("invalidating what a source covers", source=source, reason=reason)
+
+
+class Settling:
+    """Keeps batches until their last pass is due. The caller brings the time."""
+
+    def __init__(self, settle_s: float) -> None:
+        self._settle_s = settle_s
+        self._waiting: deque[tuple[float, Batch]] = deque()
+        self.memory_bytes = 0
+
+    @property
+    def next_due(self) -> float:
+        return self._waiting[0][0] if self._waiting else math.inf
+
+    def add(self, batch: Batch, received: float) -> None:
+        due = math.ceil((received + self._settle_s) / TICK_S) * TICK_S
+        if self._waiting and self._waiting[-1][0] == due:
+            _, earlier = self._waiting.pop()
+            self.memory_bytes -= earlier.memory_bytes
+            earlier.merge(batch)
+            batch = earlier
+        self._waiting.append((due, batch))
+        self.memory_bytes += batch.memory_bytes
+
+    def take_due(self, now: float) -> Batch | None:
+        """Returns all the batches that are due, merged into one."""
+        merged = None
+        while self.next_due <= now:
+            _, batch = self._waiting.popleft()
+            self.memory_bytes -= batch.memory_bytes
+            if merged is None:
+                merged = batch
+            else:
+                merged.merge(batch)
+        return merged

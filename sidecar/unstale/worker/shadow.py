@@ -24,7 +24,7 @@ class Shadow:
         self._offsets: dict[int, int] = {}
 
     def run(self, stop: threading.Event) -> None:
-        """From the topic's end. It keeps its place through an outage, but not through a restart."""
+        """Starts at the topic's end. It keeps its place through an outage, but not a restart."""
         while not stop.is_set():
             self.vitals.turn()
             try:
@@ -43,9 +43,9 @@ class Shadow:
             for records in history.follow(self._offsets):
                 if stop.is_set():
                     return
-                self._tell(records)
+                self._report(records)
 
-    def _tell(self, records: Sequence[Record]) -> None:
+    def _report(self, records: Sequence[Record]) -> None:
         self.vitals.turn()
         for record in records:
             self.vitals.turn()

@@ -111,7 +111,7 @@ def effect(
         event = names_for(list(transform.rules.values()), change)
         outbox |= "outbox" in event
         try:
-            events.append(intake.accept(event))
+            events.append(intake.preview(event))
         except BadEventError as error:
             dead_letter = str(error)
         for label, rule in transform.rules.items():

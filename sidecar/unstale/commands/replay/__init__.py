@@ -1,4 +1,4 @@
-"""`unstale replay`."""
+"""`unstale replay` takes its options and prints its summary here. `work` applies the events."""
 
 import time
 from typing import TYPE_CHECKING
@@ -11,7 +11,7 @@ from unstale.errors import InputError
 from unstale.settings import Settings
 
 if TYPE_CHECKING:
-    from unstale.commands.replay.work import Tally
+    from unstale.commands.replay.work import Summary
 
 
 @click.command(
@@ -84,7 +84,7 @@ def replay(
             if span:
                 extent = f"offsets {span.start} to {span.stop - 1}"
                 say(f"Reading {topic}, partition {number}, {extent}.", is_problem=True)
-        tally = work.run(history.read(found.spans))
+        summary = work.run(history.read(found.spans))
     cut_short = sorted({*found.cut_short, *history.overtaken})
     for number in cut_short:
         lost = f"retention has passed the start asked for in partition {number}"
@@ -93,29 +93,29 @@ def replay(
     if as_json:
         spans = [{"partition": n, "from": s.start, "end": s.stop} for n, s in found.spans.items()]
         read = {"topic": topic, "partitions": spans, "cut_short": cut_short}
-        say_json({"v": 1, "dry_run": dry_run, **read, **vars(tally)})
+        say_json({"v": 1, "dry_run": dry_run, **read, **vars(summary)})
     else:
-        _summarize(tally, dry_run)
+        _summarize(summary, dry_run)
 
 
 class _Progress:
     def __init__(self, total: int) -> None:
         self._total, self._shown_at = total, time.monotonic()
 
-    def show(self, tally: "Tally") -> None:
+    def show(self, summary: "Summary") -> None:
         if time.monotonic() - self._shown_at >= 1:
             self._shown_at = time.monotonic()
-            done = f"{tally.records:,} of {self._total:,} records"
-            say(f"{done}, {counted(tally.keys, 'plain key')} so far", is_problem=True)
+            done = f"{summary.records:,} of {self._total:,} records"
+            say(f"{done}, {counted(summary.keys, 'plain key')} so far", is_problem=True)
 
 
-def _summarize(tally: "Tally", dry_run: bool) -> None:
-    events = f"{counted(tally.events, 'event')} of {counted(tally.records, 'record')}"
-    keys = ("" if tally.keys_is_exact else "at most ") + counted(tally.keys, "plain key")
+def _summarize(summary: "Summary", dry_run: bool) -> None:
+    events = f"{counted(summary.events, 'event')} of {counted(summary.records, 'record')}"
+    keys = ("" if summary.keys_is_exact else "at most ") + counted(summary.keys, "plain key")
     apply, delete = ("Would apply", "delete") if dry_run else ("Applied", "deleted")
     say(f"{apply} {events}, and {delete} {keys}.")
-    say_lines(sample(tally.examples, tally.keys))
-    if tally.bad:
+    say_lines(sample(summary.examples, summary.keys))
+    if summary.bad:
         say("Not events:")
-    for reason, count in sorted(tally.bad.items(), key=lambda each: -each[1]):
+    for reason, count in sorted(summary.bad.items(), key=lambda each: -each[1]):
         say(f"  {count:,}  {reason}")

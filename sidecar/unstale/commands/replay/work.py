@@ -4,23 +4,21 @@ It leaves the checkpoint and the watermarks alone, and so passes over beats: the
 order of events that only the worker keeps.
 """
 
-import time
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 
 from unstale import events
-from unstale.commands.purge.work import finish
 from unstale.errors import InputError
 from unstale.events.raw.reader import Readers
 from unstale.kafka.dead_letters import origin
 from unstale.kafka.history import History, Record, Spans
 from unstale.rules.sweeps import Sweep
-from unstale.store import stamps
 from unstale.store.client import Store
 from unstale.store.names import Names
 from unstale.transport.wire import Key
-from unstale.worker.batch import Batch
-from unstale.worker.janitor import find, rest_after
+from unstale.worker.batching import Decoder, to_batch
+from unstale.worker.continuity import Announcements
+from unstale.worker.janitor import find_slowly, finish
 
 _MAX_SWEEPS = 10_000
 _MAX_REASONS = 20
@@ -32,13 +30,13 @@ _EXAMPLES = 20
 class Stretch:
     spans: Spans
     cut_short: Sequence[int]
-    """Partitions whose oldest record is later than the start that was asked for."""
+    """In these partitions the oldest record is later than the start that was asked for."""
 
 
 def stretch(
     history: History, *, since_ms: int | None, offset: int | None, partition: int | None
 ) -> Stretch:
-    """Up to the topic's present end. With neither a time nor an offset, all that it holds."""
+    """Finds the offsets to read, up to the present end. Without a start, it takes them all."""
     retained = history.retained()
     known = f"{history.topic} has partitions 0 to {max(retained)}"
     if partition is not None:
@@ -61,15 +59,15 @@ def stretch(
 
 
 @dataclass
-class Tally:
+class Summary:
     records: int = 0
     events: int = 0
-    """Those that name something."""
+    """Only events that name something are counted."""
     bad: dict[str, int] = field(default_factory=dict)
-    """Records that are not events, by reason."""
+    """It counts the records that are not events, by reason."""
     sweeps: int = 0
     keys: int = 0
-    """Plain keys that were deleted, or would be."""
+    """It counts the plain keys that were deleted, or would be."""
     keys_is_exact: bool = True
     """A dry run remembers only so many keys, and may count the later ones twice."""
     examples: list[str] = field(default_factory=list)
@@ -84,19 +82,17 @@ class Replay:
         are_dead_letters: bool,
         bad_records_invalidate: bool,
         dry_run: bool,
-        on_progress: Callable[[Tally], None],
+        on_progress: Callable[[Summary], None],
     ) -> None:
         self._store, self._readers, self._on_progress = store, readers, on_progress
         self._are_dead_letters = are_dead_letters
         self._bad_records_invalidate, self._dry_run = bad_records_invalidate, dry_run
-        self._templates = {
-            source: {cover.sweep for cover in covers} for source, covers in store.covers().items()
-        }
-        self._tally = Tally()
+        self._announcements = Announcements(store.covers(), readers.intake.allowed)
+        self._summary = Summary()
         self._sweeps: set[Sweep] = set()
         self._previewed: set[int] = set()
 
-    def run(self, pages: Iterable[Sequence[Record]]) -> Tally:
+    def run(self, pages: Iterable[Sequence[Record]]) -> Summary:
         for records in pages:
             names = self._names_in(records)
             # One scan serves many sweeps. Put on record in Redis, they would wait for a worker.
@@ -105,43 +101,37 @@ class Replay:
             self._delete(names)
             if len(self._sweeps) >= _MAX_SWEEPS:
                 self._sweep()
-            self._on_progress(self._tally)
+            self._on_progress(self._summary)
         self._sweep()
-        return self._tally
+        return self._summary
 
     def _names_in(self, records: Sequence[Record]) -> Names:
-        batch, tally = Batch(), self._tally
-        tally.records += len(records)
-        for record in records:
-            topic = origin(record) if self._are_dead_letters else record.topic
-            try:
-                event = self._readers.read(topic, record.partition, record.key, record.value)
-            except events.BadEventError as error:
-                is_listed = str(error) in tally.bad or len(tally.bad) < _MAX_REASONS
-                reason = str(error) if is_listed else "other reasons"
-                tally.bad[reason] = tally.bad.get(reason, 0) + 1
-                if self._bad_records_invalidate:
-                    batch.names.prefixes.add(stamps.EVERYTHING)
-                continue
-            batch.add(event, self._sweepable)
-            tally.events += any(map(event.get, (*events.NAMING, "sweeps")))
-            if event.get("source") and event.get("covers"):
-                self._templates[event["source"]] = Sweep.all_in(event["covers"])
-        return batch.names
+        decoder = Decoder(self._decode, locate=lambda _: {})  # A replay logs no decisions.
+        decoded = to_batch(
+            records,
+            decoder,
+            self._announcements,
+            bad_records_invalidate=self._bad_records_invalidate,
+        )
+        self._summary.records += len(records)
+        bad = self._summary.bad
+        for _, why in decoded.rejected:
+            reason = why if why in bad or len(bad) < _MAX_REASONS else "other reasons"
+            bad[reason] = bad.get(reason, 0) + 1
+        return decoded.batch.names
 
-    def _sweepable(self, event: events.Event) -> set[Sweep]:
-        allowed = self._readers.intake.allowed
-        return allowed | self._templates.get(event.get("source") or "", set())
+    def _decode(self, record: Record) -> events.Event:
+        topic = origin(record) if self._are_dead_letters else record.topic
+        event = self._readers.read(topic, record.partition, record.key, record.value)
+        self._summary.events += any(map(event.get, (*events.NAMING, "sweeps")))
+        return event
 
     def _sweep(self) -> None:
         sweeps, self._sweeps = self._sweeps, set()
-        self._tally.sweeps += len(sweeps)
-        started = time.monotonic()
-        for tag_sets, keys in find(self._store, sweeps) if sweeps else ():
+        self._summary.sweeps += len(sweeps)
+        for tag_sets, keys in find_slowly(self._store, sweeps):
             self._delete(Names(), list(tag_sets), list(keys))
-            self._on_progress(self._tally)
-            rest_after(started)
-            started = time.monotonic()
+            self._on_progress(self._summary)
 
     def _delete(self, names: Names, tag_sets: Sequence[Key] = (), keys: Sequence[Key] = ()) -> None:
         if self._dry_run:
@@ -151,18 +141,18 @@ class Replay:
         if names or tag_sets or keys:
             work = self._store.invalidate(names, found=(tag_sets, keys))
             for deleted in finish(self._store, work):
-                self._tally.keys += deleted
-                self._on_progress(self._tally)
+                self._summary.keys += deleted
+                self._on_progress(self._summary)
 
     def _preview(self, tag_sets: Iterable[Key], keys: Iterable[Key]) -> None:
-        tally = self._tally
+        summary = self._summary
         for key in self._store.preview(tag_sets, keys):
             if hash(key) in self._previewed:
                 continue
-            tally.keys += 1
-            if len(tally.examples) < _EXAMPLES:
-                tally.examples.append(key.decode(errors="backslashreplace"))
+            summary.keys += 1
+            if len(summary.examples) < _EXAMPLES:
+                summary.examples.append(key.decode(errors="backslashreplace"))
             if len(self._previewed) < _MAX_REMEMBERED:
                 self._previewed.add(hash(key))
             else:
-                tally.keys_is_exact = False
+                summary.keys_is_exact = False

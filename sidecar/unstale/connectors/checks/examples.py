@@ -176,7 +176,7 @@ def _row(field: str, written: Mapping[str, Any] | None) -> dict[str, object] | N
 def _differences(example: Mapping[str, Any], event: dict[str, Any]) -> Iterator[tuple[str, str]]:
     title = f"'{example['name']}' " if example.get("name") else ""
     try:
-        event = intake.accept(event)
+        event = intake.preview(event)
     except BadEventError as error:
         yield "after", f"{title}would be a dead letter: {error}"
         return

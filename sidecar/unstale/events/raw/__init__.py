@@ -1,1 +1,1 @@
-"""Debezium's own records, from a connector that does not run our transform."""
+"""This package reads Debezium's own records, from a connector that lacks our transform."""

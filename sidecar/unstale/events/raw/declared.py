@@ -1,4 +1,4 @@
-"""A rule's `types`, which stand in for the schema that a record lacks."""
+"""Reads a rule's `types`, which stand in for the schema that a record lacks."""
 
 import re
 from functools import partial
@@ -47,7 +47,7 @@ MODES = {
     "time.precision.mode": ("adaptive", "adaptive_time_microseconds", "isostring", *_UNITS),
     "binary.handling.mode": tuple(_BINARY),
 }
-"""The connector's settings that change how a type is written, each with its default first."""
+"""These settings of the connector change how a type is written. Each default comes first."""
 
 
 class Modes(NamedTuple):
@@ -59,7 +59,7 @@ class Modes(NamedTuple):
 class Declared(NamedTuple):
     kind: str
     digits: int | None
-    """After the point."""
+    """The type has this many digits after the point."""
     is_required: bool
 
     def decoder(self, modes: Modes) -> Decode:
@@ -88,7 +88,7 @@ class Declared(NamedTuple):
 
 
 def parse_types(text: str) -> dict[str, Declared]:
-    """By column. Raises ValueError, saying how to mend it."""
+    """Returns each column's type. Raises ValueError, saying how to mend the text."""
     types: dict[str, Declared] = {}
     for item in filter(None, map(str.strip, _ITEMS.findall(text))):
         found = _DECLARATION.fullmatch(item)

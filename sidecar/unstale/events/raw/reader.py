@@ -10,7 +10,7 @@ from unstale.events import Event
 from unstale.events.intake import Intake
 from unstale.events.raw.rows import Document, Rows, open_document
 from unstale.events.raw.source import RawSource, source_of
-from unstale.rules.mapper import Change, names_for
+from unstale.rules.mapper import Change, names_for, table_spellings
 from unstale.rules.rule import Rule
 from unstale.rules.spelling import Unknown
 from unstale.rules.template import escape_shape
@@ -20,10 +20,12 @@ _MOVES_ROWS = re.compile(r"\b(rename|exchange)\b", re.IGNORECASE)
 _TRUNCATES = re.compile(r"\s*truncate\b", re.IGNORECASE)
 _TRANSACTION = {"status", "id", "event_count", "data_collections"}
 _NOTIFICATION = {"id", "type", "aggregate_type", "additional_data"}
+# An incremental snapshot marks neither its first row nor its last: a pause ends it.
+PAUSE_MS = 5000
 
 
 class RawReader:
-    """For one partition. Its events hold no beat: the rows before one lie on other topics."""
+    """Reads one partition. Its events have no beat, as the rows before one lie on other topics."""
 
     def __init__(self, source: RawSource, intake: Intake) -> None:
         self._source, self._intake = source, intake
@@ -32,7 +34,7 @@ class RawReader:
         self._rows = cache(self._rows_of)
 
     def announcement(self) -> Event:
-        """The source's templates, as the transform's heartbeats carry them."""
+        """Returns the source's templates, as the transform's heartbeats would carry them."""
         covers = []
         for raw in self._source.rules:
             names = _everything([raw.rule], Unknown.UNKNOWN_RECORD)
@@ -52,10 +54,10 @@ class RawReader:
         return self._intake.accept(event)
 
     def _map(self, key: bytes | None, value: Document) -> Event:
-        """By shape, since a record without a schema does not say what it is."""
+        """Tells the record's kind by its fields, since one without a schema does not name it."""
         envelope, fields = value.payload, value.payload.keys()
         if fields <= {"ts_ms"} or fields >= _TRANSACTION or fields >= _NOTIFICATION:
-            return {}  # Or a heartbeat, or a tombstone, which repeats the delete before it.
+            return {}  # It may be a heartbeat, or a tombstone, which repeats a delete.
         origin, op = envelope.get("source"), envelope.get("op")
         if isinstance(origin, dict):
             # Oracle's ts_ms is the time of the statement.
@@ -98,8 +100,7 @@ class RawReader:
         return event
 
     def _rows_of(self, database: str, schema: str, table: str) -> Rows | None:
-        own = f"{schema}.{table}"
-        spellings = {each.lower() for each in (own, f"*.{table}", table, f"{database}.{own}")}
+        spellings = set(map(str.lower, table_spellings(database, schema, table)))
         rules = [raw for raw in self._source.rules if raw.rule.table.lower() in spellings]
         return Rows(self._source, rules) if rules else None
 
@@ -159,17 +160,16 @@ def _whole_table(rules: Sequence[Rule], change: Change, why: Unknown) -> Event:
 
 
 def _everything(rules: Iterable[Rule], why: Unknown) -> Event:
-    """All that the rules cover, in whichever schema."""
+    """Names all that the rules cover, in whichever schema."""
     anywhere = Change(op="c", database="", schema=why, table="any")
     return _whole_table([replace(rule, table="any") for rule in rules], anywhere, why)
 
 
-# An incremental snapshot marks neither its first row nor its last: a pause ends it.
-PAUSE_MS = 5000
-
-
 class Snapshots:
-    """Of one partition. The rows that mark a snapshot's start and end may lie in another."""
+    """Decides which rows of a snapshot widen, so that a table widens once and not for each row.
+
+    It sees one partition, and the rows that mark a snapshot's start and end may lie in another.
+    """
 
     def __init__(self) -> None:
         self._under_way: set[str] = set()

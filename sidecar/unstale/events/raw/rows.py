@@ -1,4 +1,4 @@
-"""Opens a key or a value that JsonConverter wrote, with its schema or without."""
+"""Turns a record that JsonConverter wrote, with a schema or without, into a change to a row."""
 
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -20,12 +20,14 @@ _PARTS = msgspec.json.Decoder(dict[str, msgspec.Raw] | None)
 # Under decimal.format=NUMERIC a float would lose a decimal's digits.
 _EXACT = msgspec.json.Decoder(float_hook=Decimal)
 
+Columns = Callable[[str], Column]
+
 
 class Document(NamedTuple):
     payload: dict[str, Any]
-    """Empty for a tombstone."""
+    """A tombstone's payload is empty."""
     columns: Mapping[str, Column] | None
-    """Of the row or the key, if a schema came with it."""
+    """These describe the row or the key, if a schema came with it."""
 
 
 def open_document(data: bytes | None, *, is_key: bool, replaces_null: bool) -> Document:
@@ -61,11 +63,8 @@ def _columns(text: bytes, is_key: bool, replaces_null: bool) -> dict[str, Column
         raise BadEventError("not a Debezium record: its schema is not one of Connect's") from None
 
 
-Columns = Callable[[str], Column]
-
-
 class Rows:
-    """Of one table, whose rules these are."""
+    """Reads the rows of the one table that the rules name."""
 
     def __init__(self, source: RawSource, rules: Sequence[RawRule]) -> None:
         self._source, self._rules = source, rules

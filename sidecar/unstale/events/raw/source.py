@@ -9,7 +9,7 @@ from difflib import get_close_matches
 from unstale.events.raw import values
 from unstale.events.raw.declared import MODES, Declared, Modes, parse_types
 from unstale.rules.rule import Rule, RulesError, parse_rules
-from unstale.rules.template import SCHEMA, find_column
+from unstale.rules.template import find_column
 
 PREFIX = "unstale.raw."
 JSON = "org.apache.kafka.connect.json.JsonConverter"
@@ -178,13 +178,6 @@ def _rules(config: Mapping[str, str], problems: dict[str, str]) -> list[RawRule]
     return rules
 
 
-def _spelled_columns(rule: Rule) -> list[str]:
-    """Those whose values go into an event."""
-    templated = (each.column for template in rule.templates for each in template.placeholders)
-    columns = dict.fromkeys((*templated, rule.version, rule.events))
-    return [column for column in columns if column not in ("", SCHEMA)]
-
-
 def _mistyped(raw: RawRule) -> str | None:
     for name, kinds, cost in (
         (raw.rule.version, ("integer", "decimal"), "every change would delete its epochs"),
@@ -197,7 +190,7 @@ def _mistyped(raw: RawRule) -> str | None:
 
 
 def _untyped(raw: RawRule, config: Mapping[str, str]) -> str | None:
-    found = {column: find_column(raw.types, column) for column in _spelled_columns(raw.rule)}
+    found = {column: find_column(raw.types, column) for column in raw.rule.spelled_columns}
     if missing := [column for column, declared in found.items() if declared is None]:
         return (
             f"lacks {', '.join(missing)}, and without schemas a date looks like any integer; "

@@ -1,4 +1,4 @@
-"""From a column as JsonConverter writes it to the value that an application would hold."""
+"""Decodes a column, as JsonConverter writes it, into the value that an application would have."""
 
 import base64
 import re
@@ -34,12 +34,12 @@ def text(value: object) -> str:
 
 
 def integer(value: object) -> int:
-    """Also a boolean: MySQL's comes as either, by when its table was created."""
+    """Takes a boolean too: MySQL's comes as either, depending on when its table was created."""
     return value if isinstance(value, bool) else _exactly(int, value)
 
 
 def opaque(value: object) -> object:
-    """It has no spelling, but shows whether a column changed."""
+    """Returns a value that has no spelling, but that shows whether a column changed."""
     return (value,)
 
 
@@ -59,12 +59,12 @@ def decimal(scale: int | None, value: object) -> Decimal:
     """A column without a scale of its own sends one with each value."""
     if isinstance(value, dict):
         scale, value = _exactly(int, value["scale"]), value["value"]
-    elif type(value) in (int, Decimal):  # Under decimal.format=NUMERIC.
+    elif type(value) in (int, Decimal):  # decimal.format=NUMERIC writes a JSON number.
         return Decimal(str(value))
     unscaled = from_base64(value)
     if not unscaled or scale is None:
         raise ValueError
-    # Not scaleb(), which rounds to the context's 28 digits.
+    # scaleb() would round to the context's 28 digits.
     sign, digits, _ = Decimal(int.from_bytes(unscaled, signed=True)).as_tuple()
     return Decimal((sign, digits, -scale))
 
@@ -149,18 +149,18 @@ _PRIMITIVE: dict[str, Decode] = {
 class Column(NamedTuple):
     decode: Decode
     may_hide_null: Callable[[object], bool] = lambda _: False
-    """Whether the converter may have written this value, the column's default, for a NULL."""
+    """Says whether the converter may have written this value, the column's default, for a NULL."""
     default: object = None
-    """As it is written in JSON."""
+    """The default is kept as JSON writes it."""
 
     @classmethod
     def of(cls, field: Mapping[str, Any], *, replaces_null: bool) -> "Column":
-        """From a field of a record's schema."""
+        """Reads a field of a record's schema."""
         name, default = field.get("name") or "", field.get("default")
         if name == f"{_CONNECT}Decimal":
             decode: Decode = partial(decimal, int(field["parameters"]["scale"]))
         else:
-            # Durations and intervals: their digits are Debezium's, not what an application sees.
+            # The digits of durations and intervals are Debezium's, not what an application sees.
             plain = opaque if name.startswith(_TIME) else _PRIMITIVE.get(field["type"], opaque)
             decode = _LOGICAL.get(name, plain)
         is_replaced = replaces_null and bool(field.get("optional"))
@@ -168,7 +168,7 @@ class Column(NamedTuple):
 
 
 def placeholders(setting: str) -> frozenset[str]:
-    """Each form of `unavailable.value.placeholder` in JSON. May raise ValueError."""
+    """Returns each form that `unavailable.value.placeholder` has in JSON. May raise ValueError."""
     is_hex = setting.startswith("hex:")
     marker = bytes.fromhex(setting.removeprefix("hex:")) if is_hex else setting.encode()
     word = marker.decode(errors="replace")
@@ -177,7 +177,7 @@ def placeholders(setting: str) -> frozenset[str]:
 
 
 class Image(Mapping[str, object]):
-    """A key, or one image of a row. Only the columns that a rule asks for are decoded."""
+    """Wraps a key or one image of a row, and decodes only the columns that a rule asks for."""
 
     def __init__(
         self, row: Mapping[str, object], column: Callable[[str], Column], toast: frozenset[str]

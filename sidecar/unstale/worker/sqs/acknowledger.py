@@ -14,7 +14,8 @@ import structlog
 
 from unstale.errors import UnavailableError
 from unstale.vitals import Vitals
-from unstale.worker.sqs.queue import PER_CALL, Message, Queue, Refused
+from unstale.worker.messages import Message
+from unstale.worker.sqs.queue import PER_CALL, Queue, Refused
 
 _log = structlog.get_logger()
 _TURN_S = 0.25
@@ -22,47 +23,48 @@ _RETRY_S = 1.0
 _MAX_MESSAGES = 5000
 _MAX_CHARACTERS = 32 * 1024 * 1024
 
-_Fate = Literal["hold", "delete", "return"]
+_Fate = Literal["hide", "delete", "return"]
 
 
 @dataclass
-class _Held:
+class _Pending:
     size: int
     visibility_s: int
     due: float
-    """When SQS is next to hear of it."""
-    fate: _Fate = "hold"
+    """SQS must next hear of the message at this time."""
+    fate: _Fate = "hide"
 
 
 class Acknowledger:
-    """Other threads tell it what they hold. Only its own loop waits for SQS."""
+    """Other threads tell it which messages they work on. Only its own loop waits for SQS."""
 
     def __init__(self, queue: Queue) -> None:
         self.vitals = Vitals("keeper")
         self.vitals.is_ready = True
         self._queue = queue
-        self._held: dict[str, _Held] = {}
+        self._pending: dict[str, _Pending] = {}
         self._lock, self._woken = threading.Lock(), threading.Event()
 
     @property
     def is_full(self) -> bool:
         with self._lock:
-            sizes = [each.size for each in self._held.values()]
+            sizes = [each.size for each in self._pending.values()]
         return len(sizes) >= _MAX_MESSAGES or sum(sizes) >= _MAX_CHARACTERS
 
-    def hold(self, messages: Iterable[Message], visibility_s: int) -> None:
+    def keep_hidden(self, messages: Iterable[Message], visibility_s: int) -> None:
         due = time.monotonic() + visibility_s / 2
         with self._lock:
-            self._held |= {m.receipt: _Held(len(m.body), visibility_s, due) for m in messages}
+            self._pending |= {m.receipt: _Pending(len(m.body), visibility_s, due) for m in messages}
 
-    def finish(self, good: Iterable[str], bad: Iterable[str]) -> None:
-        """Takes receipts."""
-        self._decide(good, "delete")
+    def finish(self, good: Iterable[Message], bad: Iterable[Message]) -> None:
+        """Takes messages that have had their last pass, and deletes the good ones."""
+        self._decide([each.receipt for each in good], "delete")
+        receipts = [each.receipt for each in bad]
         if self._queue.is_fifo:
-            # Its whole group waits behind a bad message, so hurry it through the redrive policy.
-            self._decide(bad, "return")
+            # Its whole group waits behind a bad message, so we hurry it to its redrive.
+            self._decide(receipts, "return")
         else:
-            self._forget(bad)
+            self._forget(receipts)
         self._woken.set()
 
     def run(self, done: threading.Event) -> None:
@@ -71,12 +73,12 @@ class Acknowledger:
             self._woken.clear()
             self._turn()
             self._woken.wait(_TURN_S)
-        self._decide([key for key, each in self._copy() if each.fate == "hold"], "return")
+        self._decide([key for key, each in self._copy() if each.fate == "hide"], "return")
         self._turn()
 
     def _turn(self) -> None:
         self.vitals.turn()
-        self._serve("hold", self._renew)
+        self._serve("hide", self._renew)
         self._serve("delete", self._delete)
         self._serve("return", self._return)
 
@@ -97,8 +99,8 @@ class Acknowledger:
         seconds = max((each.visibility_s for _, each in self._copy(receipts)), default=0)
         if seconds:
             again = _to_retry(self._queue.hide(receipts, seconds), "keep hidden")
-            self._postpone(receipts, "hold", seconds / 2)
-            self._postpone(again, "hold", _RETRY_S)
+            self._postpone(receipts, "hide", seconds / 2)
+            self._postpone(again, "hide", _RETRY_S)
 
     def _delete(self, receipts: Sequence[str]) -> None:
         again = _to_retry(self._queue.delete(receipts), "delete")
@@ -106,35 +108,35 @@ class Acknowledger:
         self._postpone(again, "delete", _RETRY_S)
 
     def _return(self, receipts: Sequence[str]) -> None:
-        # Not at once: without a redrive policy a bad one would go round at full speed.
+        # It waits a second: without a redrive policy a bad message would go round at full speed.
         _to_retry(self._queue.hide(receipts, 1), "return")
         self._forget(receipts)
 
-    def _copy(self, receipts: Iterable[str] | None = None) -> list[tuple[str, _Held]]:
+    def _copy(self, receipts: Iterable[str] | None = None) -> list[tuple[str, _Pending]]:
         with self._lock:
-            keys = self._held if receipts is None else receipts
-            return [(key, self._held[key]) for key in keys if key in self._held]
+            keys = self._pending if receipts is None else receipts
+            return [(key, self._pending[key]) for key in keys if key in self._pending]
 
     def _decide(self, receipts: Iterable[str], fate: _Fate) -> None:
         with self._lock:
-            for held in filter(None, map(self._held.get, receipts)):
-                held.fate, held.due = fate, 0.0
+            for pending in filter(None, map(self._pending.get, receipts)):
+                pending.fate, pending.due = fate, 0.0
 
     def _postpone(self, receipts: Iterable[str], fate: _Fate, seconds: float) -> None:
         """Passes over those whose fate changed while SQS was being asked."""
         with self._lock:
-            for held in filter(None, map(self._held.get, receipts)):
-                if held.fate == fate:
-                    held.due = time.monotonic() + seconds
+            for pending in filter(None, map(self._pending.get, receipts)):
+                if pending.fate == fate:
+                    pending.due = time.monotonic() + seconds
 
     def _forget(self, receipts: Iterable[str]) -> None:
         with self._lock:
             for receipt in receipts:
-                self._held.pop(receipt, None)
+                self._pending.pop(receipt, None)
 
 
 def _to_retry(refused: dict[str, Refused], action: str) -> set[str]:
-    """At worst the others are delivered again, which is harmless."""
+    """Returns the receipts to try again. The others are at worst redelivered, which is harmless."""
     if refused:
         codes = sorted({each.code for each in refused.values()})
         _log.warning("SQS refused some messages", action=action, count=len(refused), codes=codes)

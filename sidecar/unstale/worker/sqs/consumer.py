@@ -1,42 +1,43 @@
-"""From a queue into Redis. Polling has a thread of its own, so it never delays a pass."""
+"""Applies a queue's messages. Polling has a thread of its own, so it never delays a pass."""
 
 import threading
 import time
 from collections import deque
 from contextlib import suppress
-from dataclasses import dataclass, field
 from queue import Empty, SimpleQueue
+from typing import NamedTuple
 
 import structlog
 
 from unstale.errors import InputError, UnavailableError
 from unstale.vitals import Loop, Vitals
-from unstale.worker.batch import Batch, Settling
+from unstale.worker.batch import Batch
+from unstale.worker.messages import Message, MessageReader
+from unstale.worker.passes import Settling
 from unstale.worker.sqs.acknowledger import Acknowledger
-from unstale.worker.sqs.queue import Message, Queue, QueueError
-from unstale.worker.sqs.reader import Reader
+from unstale.worker.sqs.queue import Queue, QueueError
 
 _log = structlog.get_logger()
 _TURN_S = 0.2
 _RETRY_S = 0.5
 _FINISH_S = 1.0
-_MIN_VISIBILITY_S = 5  # Less would leave no time to extend it.
+_MIN_VISIBILITY_S = 5  # A shorter timeout would leave no time to extend it.
 
 
-@dataclass
-class _Delivery:
+class _Delivery(NamedTuple):
+    """Lists the messages of one poll. Its number stands in for an offset."""
+
     number: int
-    good: list[str] = field(default_factory=list)
-    bad: dict[str, str] = field(default_factory=dict)
-    """Both hold receipts, and this one their messages' ids too."""
+    good: list[Message]
+    bad: list[Message]
 
 
 class Consumer:
-    def __init__(self, queue: Queue, reader: Reader) -> None:
+    def __init__(self, queue: Queue, reader: MessageReader) -> None:
         self._queue, self._reader, self._passes = queue, reader, reader.passes
-        self._keeper = Acknowledger(queue)
+        self._acknowledger = Acknowledger(queue)
         self._receiving, self._applying = Vitals("receiver"), Vitals("worker")
-        self.vitals = [self._receiving, self._applying, self._keeper.vitals]
+        self.vitals = [self._receiving, self._applying, self._acknowledger.vitals]
         self._visibility_s = 0
 
         self._inbox: SimpleQueue[tuple[list[Message], float]] = SimpleQueue()
@@ -46,17 +47,17 @@ class Consumer:
         self._settling = Settling(self._passes.settle_s)
         self._deliveries: deque[_Delivery] = deque()
         self._count = 0
-        # Each is kept until its pass has succeeded.
+        # Each of these two batches is kept until its pass has succeeded.
         self._fresh: tuple[Batch, float] | None = None
         self._due: Batch | None = None
 
     @property
     def loops(self) -> dict[str, Loop]:
-        """At a signal they end in this order, each when the one before has no more for it."""
+        """At a signal the loops end in this order, each when the one before has no more for it."""
         return {
             "receiver": self._receive,
             "worker": self._apply,
-            "keeper": lambda _: self._keeper.run(self._applied_all),
+            "keeper": lambda _: self._acknowledger.run(self._applied_all),
         }
 
     def check(self) -> None:
@@ -81,8 +82,8 @@ class Consumer:
         try:
             while not stop.is_set():
                 self._receiving.turn()
-                # What is not received during an outage keeps all of its receives.
-                if self._keeper.is_full:
+                # Each receive counts towards the redrive policy, so none is made during an outage.
+                if self._acknowledger.is_full:
                     stop.wait(_TURN_S)
                 elif self._redis_works.wait(_TURN_S):
                     self._poll(stop)
@@ -100,7 +101,7 @@ class Consumer:
             return
         self._receiving.reached("SQS")
         if messages:
-            self._keeper.hold(messages, self._visibility_s)
+            self._acknowledger.keep_hidden(messages, self._visibility_s)
             self._inbox.put((messages, time.monotonic()))
 
     def _apply(self, stop: threading.Event) -> None:
@@ -144,13 +145,10 @@ class Consumer:
 
     def _read(self, messages: list[Message]) -> Batch:
         self._count += 1
-        batch, delivery = Batch(next_offset=self._count + 1), _Delivery(self._count)
-        for message in messages:
-            if self._reader.add_message(batch, message.id, message.body):
-                delivery.good.append(message.receipt)
-            else:
-                delivery.bad[message.receipt] = message.id
-        self._deliveries.append(delivery)
+        batch, bad = self._reader.read_messages(messages)
+        batch.next_offset = self._count + 1
+        good = [message for message in messages if message not in bad]
+        self._deliveries.append(_Delivery(self._count, good, bad))
         return batch
 
     def _settle(self) -> None:
@@ -159,6 +157,6 @@ class Consumer:
             self._passes.last(self._due)
             while self._deliveries and self._deliveries[0].number < self._due.next_offset:
                 delivery = self._deliveries.popleft()
-                self._reader.note_settled(delivery.bad.values())
-                self._keeper.finish(delivery.good, delivery.bad)
+                self._reader.note_settled(delivery.bad)
+                self._acknowledger.finish(delivery.good, delivery.bad)
             self._due = None

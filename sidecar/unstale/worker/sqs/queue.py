@@ -1,9 +1,10 @@
-"""One SQS queue, through boto3. Threads may share it."""
+"""Talks to one SQS queue through boto3. Threads may share a `Queue`."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from unstale.errors import InputError, UnavailableError
+from unstale.worker.messages import Message
 
 try:
     import boto3
@@ -14,7 +15,7 @@ except ImportError:
     raise InputError("SQS needs boto3; pip install 'unstale[aws]'") from None
 
 PER_CALL = 10
-"""The most messages that SQS gives, deletes or hides at once."""
+"""SQS gives, deletes or hides at most this many messages at once."""
 
 # SQS allows 20. A poll that is open at shutdown must end first, or what it takes stays hidden.
 _WAIT_S = 5
@@ -29,12 +30,6 @@ _MISTAKES = {
     "ProfileNotFound": "check AWS_PROFILE",
 }
 _ACTIONS = "ReceiveMessage, DeleteMessage, ChangeMessageVisibility and GetQueueAttributes"
-
-
-class Message(NamedTuple):
-    id: str
-    receipt: str
-    body: str
 
 
 class Facts(NamedTuple):
@@ -89,7 +84,7 @@ class Queue:
             VisibilityTimeout=visibility_s,
         )
         return [
-            Message(each["MessageId"], each["ReceiptHandle"], each.get("Body", ""))
+            Message(each["MessageId"], each.get("Body", ""), each["ReceiptHandle"])
             for each in reply.get("Messages", ())
         ]
 
@@ -97,7 +92,7 @@ class Queue:
         return self._each("delete_message_batch", receipts)
 
     def hide(self, receipts: Sequence[str], seconds: int) -> dict[str, Refused]:
-        """From now."""
+        """Hides the messages for that many seconds from now."""
         return self._each("change_message_visibility_batch", receipts, VisibilityTimeout=seconds)
 
     def _each(self, action: str, receipts: Sequence[str], **more: int) -> dict[str, Refused]:

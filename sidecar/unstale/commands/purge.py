@@ -1,0 +1,92 @@
+"""`unstale purge` invalidates straight in Redis, and returns when it is done."""
+
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import click
+
+from unstale.commands.common import json_flag, require_utf8, with_settings
+from unstale.commands.output import counted, sample, say, say_json, say_lines, warn
+from unstale.errors import InputError
+from unstale.rules.sweeps import everything_under, under
+from unstale.settings import Settings
+from unstale.store.names import Names
+
+if TYPE_CHECKING:
+    from unstale.store.client import Store
+
+_EXAMPLES = 20
+
+
+@click.command(
+    epilog="""\b
+Examples:
+  unstale purge --tag acct:7 --tag cust:3
+  unstale purge --key acct:summary:7
+  unstale purge --pattern 'acct:*' --dry-run
+  unstale purge --pattern 'report:2026:*' --sweep-prefixes report:"""
+)
+@click.option("--tag", "tags", multiple=True, metavar="TAG", help="Without the tag prefix.")
+@click.option("--key", "keys", multiple=True, metavar="KEY", help="An exact key.")
+@click.option("--pattern", "patterns", multiple=True, metavar="PREFIX*", help="Of keys and tags.")
+@click.option("--dry-run", is_flag=True, help="Show what would go, and change nothing.")
+@json_flag
+@with_settings("redis_url", "namespace", "tag_prefix", "sweep_prefixes")
+def purge(
+    settings: Settings,
+    tags: tuple[str, ...],
+    keys: tuple[str, ...],
+    patterns: tuple[str, ...],
+    dry_run: bool,
+    as_json: bool,
+) -> None:
+    """Invalidate straight in Redis. Each flag repeats.
+
+    Guarded entries go at once, and are not counted. A Redis holds more than cache, so a pattern
+    reaches only plain keys that a rule's template spells or that lie under a sweep prefix.
+    """
+    names = (*tags, *keys, *patterns)
+    if not names:
+        raise InputError("say what to purge, with --tag, --key or --pattern")
+    require_utf8("a name", *names)
+    if inner := [pattern for pattern in patterns if "*" in pattern[:-1]]:
+        warn(f"in {inner[0]}, only a * at the end is a wildcard")
+
+    from unstale.store.client import Store
+
+    store = Store(settings.redis_url, settings.layout)
+    sweepable = everything_under(settings.sweep_prefixes) | store.templates()
+    doomed = Names(set(tags), set(keys))
+    for pattern in patterns:
+        doomed.add_pattern(pattern, sweepable)
+    count, examples = _preview(store, doomed) if dry_run else (_delete(store, doomed), [])
+    unswept = [each for each in patterns if each.endswith("*") and not under(each[:-1], sweepable)]
+    for pattern in unswept:
+        remedy = "no rule covers it; allow it with --sweep-prefixes"
+        warn(f"{pattern} reaches no plain key: {remedy}")
+    if as_json:
+        found = {"keys": count, "examples": examples, "unswept": unswept}
+        say_json({"v": 1, "dry_run": dry_run, **found})
+        return
+    say(f"{'Would delete' if dry_run else 'Deleted'} {counted(count, 'plain key')}.")
+    say_lines(sample(examples, count))
+
+
+def _preview(store: "Store", names: Names) -> tuple[int, list[str]]:
+    """Returns how many plain keys would be deleted, and the first of them."""
+    from unstale.worker.janitor import find_slowly
+
+    found = set(store.preview([store.layout.tag_prefix + tag for tag in names.tags], names.keys))
+    for page in find_slowly(store, names.sweeps):
+        found.update(store.preview(*page))
+    return len(found), [key.decode(errors="backslashreplace") for key in sorted(found)[:_EXAMPLES]]
+
+
+def _delete(store: "Store", names: Names) -> int:
+    """Returns how many plain keys it deleted. It sweeps by itself, as no worker may run."""
+    from unstale.worker.janitor import find_slowly, finish
+
+    deleted = sum(finish(store, store.invalidate(replace(names, sweeps=set()))))
+    for page in filter(any, find_slowly(store, names.sweeps)):
+        deleted += sum(finish(store, store.invalidate(found=page)))
+    return deleted
