@@ -6,8 +6,8 @@ import pytest
 
 from stack.caches import put, put_many
 from stack.ports import HOST, unused_ports
-from unstale.commands.audit import compare as auditing
-from unstale.commands.audit.compare import Audit, LoaderError, is_same
+from unstale.commands import audit as auditing
+from unstale.commands.audit import Audit, LoaderError, is_same
 from unstale.store.client import Store
 from unstale.store.layout import Layout
 

@@ -1,4 +1,7 @@
-"""The `unstale` command. Each command imports its work only when it runs, so help is quick."""
+"""Defines the `unstale` command.
+
+Each command imports the clients of services only when it runs, so that help is quick.
+"""
 
 import click
 

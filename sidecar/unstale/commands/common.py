@@ -1,4 +1,4 @@
-"""What the commands share: settings as flags, and errors as exit statuses."""
+"""Gives the commands their shared flags, and turns their errors into exit statuses."""
 
 import os
 import re
@@ -17,7 +17,12 @@ from unstale.settings import loading, values
 
 FAILED, WRONG_USAGE = 1, 2
 
+_SINCE_HELP = "A time such as 2026-03-01T09:30:00Z, or an age such as 90s, 15m, 1h30m or 2d."
+_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
+_AGE_PART = r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd]) ?"
+
 json_flag = click.option("--json", "as_json", is_flag=True, help="Report in JSON.")
+since_flag = click.option("--since", metavar="TIME", help=_SINCE_HELP)
 
 
 def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., None]]:
@@ -47,7 +52,7 @@ def with_settings(*names: str) -> Callable[[Callable[..., None]], Callable[..., 
 
 
 def require_utf8(subject: str, *arguments: str) -> None:
-    """Python passes on an argument's other bytes as surrogates."""
+    """Refuses an argument that is not UTF-8, whose bytes Python passes on as surrogates."""
     if any("\ud800" <= character <= "\udfff" for each in arguments for character in each):
         raise InputError(f"{subject} is not UTF-8; check the terminal's encoding")
 
@@ -58,23 +63,16 @@ def fail(message: str, status: int) -> NoReturn:
     raise SystemExit(status)
 
 
-_HELP = "A time such as 2026-03-01T09:30:00Z, or an age such as 90s, 15m, 1h30m or 2d."
-_UNITS_S = {"s": 1, "m": 60, "h": 3600, "d": 86_400}
-_PART = r"([0-9]{1,9}(?:\.[0-9]+)?) ?([smhd]) ?"
-
-since_flag = click.option("--since", metavar="TIME", help=_HELP)
-
-
 def since_ms(text: str) -> int:
     """Reads `--since`, as epoch milliseconds."""
     text, now_s = text.strip(), time.time()
-    if re.fullmatch(f"(?:{_PART})+", text):
-        age_s = sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(_PART, text))
+    if re.fullmatch(f"(?:{_AGE_PART})+", text):
+        age_s = sum(float(number) * _UNITS_S[unit] for number, unit in re.findall(_AGE_PART, text))
         return int((now_s - age_s) * 1000)
     try:
         moment = datetime.fromisoformat(text.upper())
     except ValueError:
-        raise InputError(f"--since: cannot read '{text}'. {_HELP}") from None
+        raise InputError(f"--since: cannot read '{text}'. {_SINCE_HELP}") from None
     if moment.tzinfo is None:
         raise InputError(
             f"--since: {text} has no time zone, so it could be hours off; "

@@ -1,4 +1,4 @@
-"""`unstale hold`."""
+"""`unstale hold` sets, lifts and lists the prefixes under which reads bypass the cache."""
 
 import math
 
@@ -37,29 +37,31 @@ def hold(
         raise InputError("give a prefix such as 'acct:*' with either --for SECONDS or --lift")
     if seconds is not None and not 0 < seconds <= holds.MAX_SECONDS:
         raise InputError(f"--for: write a number of seconds above 0, up to {holds.MAX_SECONDS}")
-    held = {}
+    stamp_of = {}
     for pattern in patterns:
         if not pattern.isprintable() or "*" in pattern[:-1] or pattern[-1:] not in ("*", ":"):
             raise InputError(f"{pattern!r} is not a prefix; end it with its only *, as in 'acct:*'")
-        held[pattern] = stamps.under(pattern.removesuffix("*"))
+        stamp_of[pattern] = stamps.under(pattern.removesuffix("*"))
 
     store = Store(settings.redis_url, settings.layout)
     now_ms, before = store.now_ms(), store.holds()
-    for pattern, stamp in held.items():
+    for pattern, stamp in stamp_of.items():
         if _pattern(stamp) not in (pattern, f"{pattern}*"):
             warn(f"{pattern} rounds down to {_pattern(stamp)}")
         if lift and stamp not in before:
             warn(f"{_pattern(stamp)} was not on hold")
         elif not store.hold(stamp, now_ms + math.ceil(seconds * 1000) if seconds else 0):
             raise UnstaleError(f"too many holds for {pattern}; hold a shorter prefix instead")
-    ends = {_pattern(stamp): end for stamp, end in store.holds().items()}
-    for pattern in (each for each in ends if not ends[each]):
-        warn(f"{pattern} is held in only some buckets; hold it again")
-    left = {pattern: (end - now_ms) / 1000 for pattern, end in ends.items() if end}
+    left_s = {}
+    for stamp, end_ms in store.holds().items():
+        if end_ms:
+            left_s[_pattern(stamp)] = (end_ms - now_ms) / 1000
+        else:
+            warn(f"{_pattern(stamp)} is held in only some buckets; hold it again")
     if as_json:
-        say_json({"v": 1, "holds": [{"prefix": each, "seconds": left[each]} for each in left]})
+        say_json({"v": 1, "holds": [{"prefix": each, "seconds": left_s[each]} for each in left_s]})
     else:
-        lines = [f"{each} is on hold for {left[each]:,.0f} s more." for each in left]
+        lines = [f"{each} is on hold for {left_s[each]:,.0f} s more." for each in left_s]
         say("\n".join(lines) or "Nothing is on hold.")
 
 

@@ -1,15 +1,13 @@
-"""`unstale run` and `unstale worker`."""
+"""`unstale run`, `unstale worker` and `unstale sqs` run until a signal stops them."""
 
 import click
 
 from unstale.commands.common import FAILED, with_settings
 from unstale.settings import OPTIONS, Settings
 
-_OF_WORKER = [
-    name
-    for name, option in OPTIONS.items()
-    if not option.in_file.startswith(("aws.", "connect.", "sources."))
-]
+
+def _settings_outside(*toml_tables: str) -> list[str]:
+    return [name for name, each in OPTIONS.items() if each.in_file.split(".")[0] not in toml_tables]
 
 
 @click.command(
@@ -18,7 +16,7 @@ Examples:
   unstale run --connectors connectors/base,connectors/prod
   unstale run --config unstale.toml"""
 )
-@with_settings(*(name for name, option in OPTIONS.items() if not option.in_file.startswith("aws.")))
+@with_settings(*_settings_outside("aws"))
 def run(settings: Settings) -> None:
     """Run the sidecar: connector files, beat, worker and HTTP."""
     from unstale.daemon import sidecar
@@ -36,7 +34,7 @@ Examples:
   unstale worker --shadow"""
 )
 @click.option("--shadow", is_flag=True, help="Log what it would delete, and write nothing.")
-@with_settings(*_OF_WORKER)
+@with_settings(*_settings_outside("aws", "connect", "sources"))
 def worker(settings: Settings, shadow: bool) -> None:
     """Run the worker and HTTP alone, on Kafka and Redis."""
     from unstale.daemon import sidecar

@@ -1,4 +1,4 @@
-"""`unstale status`."""
+"""`unstale status` shows each hop from the database to Redis."""
 
 import json
 import threading
@@ -12,16 +12,6 @@ from unstale.commands.common import FAILED, json_flag, with_settings
 from unstale.commands.output import say, say_json
 from unstale.settings import Settings
 
-_SETTINGS = (
-    "kafka",
-    "topic",
-    "redis_url",
-    "namespace",
-    "connect_url",
-    "connectors",
-    "database_url",
-)
-
 
 @click.command(
     epilog="""\b
@@ -32,7 +22,10 @@ Examples:
 )
 @click.option("--watch", is_flag=True, help="Refresh every second, until Ctrl-C.")
 @json_flag
-@with_settings(*_SETTINGS, "budget")
+@with_settings(
+    *("kafka", "topic", "redis_url", "namespace"),
+    *("connect_url", "connectors", "database_url", "budget"),
+)
 def status(settings: Settings, watch: bool, as_json: bool) -> None:
     """Show each hop, and which one is broken since when.
 

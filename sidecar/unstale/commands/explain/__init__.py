@@ -1,4 +1,4 @@
-"""`unstale explain`."""
+"""`unstale explain` says why a key is cached or not, or what a changed row invalidates."""
 
 from collections.abc import Iterable
 from dataclasses import asdict
@@ -76,23 +76,17 @@ def explain(
 def _explain_key(
     settings: Settings, key: str, tags: tuple[str, ...], version: str, look_back: int, as_json: bool
 ) -> None:
-    from unstale.commands.explain import rules, text
-    from unstale.commands.explain.inspection import Inspection
-    from unstale.commands.explain.key import Question
-    from unstale.commands.explain.key import explain as gather
-    from unstale.kafka.history import History
+    from unstale.commands.explain import rules
+    from unstale.commands.explain.key import explain_key
 
     transforms, problems = rules.read(settings.connectors)
     _warn(problems)
-    question = Question(key, tags, settings.budget, version, look_back)
-    redis = Inspection(settings.redis_url, settings.layout)
-    with History(settings.kafka_access, settings.topic) as history:
-        found = gather(question, redis, history, settings.intake, transforms)
+    found = explain_key(settings, transforms, key, tags, version, look_back)
     _warn(filter(None, [found.kafka_error]))
     if as_json:
         say_json(found.report())
     else:
-        say_lines(text.lines(found))
+        say_lines(found.lines())
 
 
 def _explain_row(

@@ -34,13 +34,13 @@ class Inspection(Store):
         kind, ttl_ms = self._send([(slot_of(key), (verb, key)) for verb in ("TYPE", "PTTL")])
         return None if kind == b"none" else kind.decode(), None if ttl_ms < 0 else ttl_ms
 
-    def tags_holding(self, key: str, likely: Iterable[str]) -> tuple[list[str], bool]:
+    def tags_listing(self, key: str, likely: Iterable[str]) -> tuple[list[str], bool]:
         """Also says whether it saw every tag set. It asks the `likely` tags in any case."""
         start = self.layout.tag_prefix.encode()
-        found = self._holding(key, [start + tag.encode() for tag in likely])
+        found = self._sets_listing(key, [start + tag.encode() for tag in likely])
         pages = self.pages(self.primaries(), literal(start) + b"*", "TYPE", "set")
         for names in islice(pages, _PAGES):
-            found += self._holding(key, names)
+            found += self._sets_listing(key, names)
         is_complete = next(pages, None) is None
         return sorted({_text(name.removeprefix(start)) for name in found}), is_complete
 
@@ -68,7 +68,7 @@ class Inspection(Store):
         its = {stamp: end for stamp, end in in_force.items() if stamp in guards}
         return Snapshot(now_us, held[name] is not None, entry, dict.fromkeys(guards) | held, its)
 
-    def _holding(self, key: str, tag_sets: list[bytes]) -> list[bytes]:
+    def _sets_listing(self, key: str, tag_sets: list[bytes]) -> list[bytes]:
         # A tag's key that is not a set holds nothing.
         replies = self.each([("SISMEMBER", name, key) for name in tag_sets])
         return [name for name, reply in zip(tag_sets, replies, strict=True) if reply == 1]

@@ -1,4 +1,4 @@
-"""The names that a change to one row would invalidate, by the Python mapper. Offline."""
+"""Works out the names that a change to one row would invalidate. It asks no service."""
 
 import json
 from collections.abc import Iterator, Sequence
@@ -27,16 +27,16 @@ class Effect:
     table: str
     op: str
     rules: dict[str, bool]
-    """Each on the table, as `source/rule`, and whether it fires."""
+    """Maps each rule on the table, as `source/rule`, to whether it fires."""
     tags: list[str]
     keys: list[str]
     patterns: list[str]
     widened: str | None
     epochs: dict[str, int]
     outbox: bool
-    """Whether the row carries an event, to whose names a worker's settings may add."""
+    """The row carries an event, to whose names a worker's settings may add."""
     dead_letter: str | None
-    """Why a worker would refuse that event."""
+    """A worker would refuse that event for this reason."""
 
     def lines(self) -> Iterator[str]:
         kinds = (("tag", self.tags), ("key", self.keys), ("pattern", self.patterns))
@@ -59,7 +59,7 @@ class Effect:
 
 
 def parse(flag: str, text: str) -> Image:
-    """A number with a fraction is a decimal column's, and keeps its digits."""
+    """Parses a row. A number with a fraction counts as a decimal column's, and keeps its digits."""
 
     def once_each(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         members: dict[str, Any] = {}

@@ -1,4 +1,4 @@
-"""The rules in connector files or announced in Redis, and which of them can spell a name."""
+"""Reads the rules from connector files or from Redis, and finds those that can spell a name."""
 
 import re
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
@@ -27,7 +27,7 @@ class Transform:
 
 @dataclass(frozen=True)
 class Spelling:
-    """One template. Redis knows neither its rule nor its table, and only its shape."""
+    """Describes one template. Redis knows only its shape, and neither its rule nor its table."""
 
     source: str
     rule: str | None
@@ -38,6 +38,8 @@ class Spelling:
 
 @dataclass(frozen=True)
 class Reach:
+    """Says that a template can spell this key or tag."""
+
     source: str
     rule: str | None
     table: str | None
@@ -107,7 +109,7 @@ def reaching(
 
 
 def likely_tags(spellings: Sequence[Spelling], key: str) -> Iterator[str]:
-    """The rules' tags, filled with parts of the key: `acct:7` for `acct:summary:7`."""
+    """Guesses tags by filling the rules' with parts of the key: `acct:7` for `acct:summary:7`."""
     parts = list(dict.fromkeys(key.split(":")))
     shapes = sorted({each.sweep.shape for each in spellings if each.sweep.kind == "tag"})
     for shape in shapes:
