@@ -15,15 +15,28 @@ from bench import (
     report,
     stale,
     takeover,
+    unpacking,
     update,
 )
 from bench.results import Result, Target
 from bench.rig import Rig
 from stack import ROOT, StackError, progress
 
+_MODULES = (reads, unpacking, neighbours, memory, takeover, update, backlog, latency, costs, stale)
 _BENCHMARKS = {
     each.__name__.removeprefix("bench."): each.measure
-    for each in (reads, neighbours, memory, takeover, update, backlog, latency, costs, stale)
+    for each in (
+        reads,
+        unpacking,
+        neighbours,
+        memory,
+        takeover,
+        update,
+        backlog,
+        latency,
+        costs,
+        stale,
+    )
 }
 _OUTPUT = ROOT / ".bench"
 

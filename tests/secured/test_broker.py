@@ -12,7 +12,7 @@ from unstale import settings
 from unstale.errors import UnavailableError
 from unstale.kafka.clients import Clients
 from unstale.kafka.consumer import KafkaSource
-from unstale.kafka.topics import read_topics
+from unstale.kafka.history import read_topics
 from unstale.settings import loading
 
 NO_LOGIN = {"kafka_sasl_mechanism": "", "kafka_sasl_username": "", "kafka_sasl_password_file": ""}

@@ -1,6 +1,5 @@
-"""Our topic and the raw ones, as one member of the consumer group reads them."""
+"""Reads our topic and the raw ones, as one member of the consumer group."""
 
-import gc
 import time
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
@@ -14,14 +13,20 @@ from kafka.coordinator.assignors.range import RangePartitionAssignor
 from kafka.coordinator.assignors.roundrobin import RoundRobinPartitionAssignor
 
 from unstale.access import KafkaAccess
-from unstale.kafka import patches
-from unstale.kafka.clients import TIMEOUT_MS, Clients, poll_size
+from unstale.kafka.clients import (
+    TIMEOUT_MS,
+    Clients,
+    close_clients,
+    create_topic,
+    find_topic,
+    poll_size,
+)
 from unstale.kafka.dead_letters import DeadLetters
-from unstale.kafka.patches import Record
+from unstale.kafka.patches import Record, use_lean_records
 
 _log = structlog.get_logger()
 _PROBE_S = 3
-# By ranges, every topic of one partition would go to the same worker.
+# The default assignor would give every topic that has one partition to the same worker.
 _SPREAD = {"partition_assignment_strategy": (RoundRobinPartitionAssignor, RangePartitionAssignor)}
 
 
@@ -32,15 +37,20 @@ class Partition(NamedTuple):
 
 @dataclass
 class Polled:
+    """Carries what one poll found."""
+
     records: Mapping[Partition, Sequence[Record]] = field(default_factory=dict)
     gaps: set[Partition] = field(default_factory=set)
-    """Partitions that no longer hold the next event."""
+    """These partitions no longer have the event that is to be read next."""
     was_rebalanced: bool = False
-    """If so, every partition is paused until `read_from`."""
+    """After a rebalance, each partition is paused until the caller calls `read_from`."""
 
 
 class KafkaSource:
-    """For one thread. It connects in `poll`. After an UnavailableError, `close` it and go on."""
+    """Gives a worker its share of the partitions. Only one thread may use it.
+
+    It connects in `poll`. After an UnavailableError, the caller closes it and polls again.
+    """
 
     def __init__(
         self,
@@ -52,9 +62,9 @@ class KafkaSource:
         creates_topic: bool = True,
     ) -> None:
         self.topic_ids: dict[str, str] = {}
-        """Of the topics that it reads."""
+        """Maps the name of each topic that it reads to Kafka's id for it."""
         self.assigned: set[Partition] | None = None
-        """None until the group has given this member its share, which may be empty."""
+        """This is None until the group has given this member its share, which may be empty."""
         self._topic, self._group = topic, group
         self._is_raw, self._creates_topic = is_raw, creates_topic
         self._clients = Clients(access)
@@ -84,9 +94,10 @@ class KafkaSource:
         return polled
 
     def group_offset(self, partition: Partition) -> int:
-        """Commits one if there is none: the end of the partition as it was when this process began.
+        """Returns the group's offset, and commits one first if there is none.
 
-        Not the present end, for the worker may have been ready all through an outage.
+        That one is the partition's end as it was when this process began. The present end would
+        skip events, because the worker may have been ready all through an outage.
         """
         where = TopicPartition(*partition)
         with self._clients.translating():
@@ -99,7 +110,7 @@ class KafkaSource:
         return offset
 
     def retained(self, partition: Partition) -> range:
-        """The offsets from which reading can go on, the end included."""
+        """Returns the offsets from which reading can go on, the end included."""
         where = TopicPartition(*partition)
         with self._clients.translating():
             oldest = self._consumer.beginning_offsets([where])[where]
@@ -118,14 +129,14 @@ class KafkaSource:
                 self._consumer.pause(*self._consumer.assignment())
 
     def lag(self, record: Record) -> int:
-        """How many records followed this one when it was fetched."""
+        """Returns how many records followed this one when it was fetched."""
         with suppress(errors.IllegalStateError, KeyError):
             end = self._consumer.highwater(TopicPartition(record.topic, record.partition))
             return max(0, int(end or 0) - record.offset - 1)
         return 0
 
     def commit(self, offsets: Mapping[Partition, int], *, wait: bool = False) -> None:
-        """For lag tools, and for a Redis that has no checkpoint."""
+        """Commits the group's offsets, which serve lag tools and a Redis without a checkpoint."""
         positions = {
             TopicPartition(*partition): OffsetAndMetadata(offset, "", -1)
             for partition, offset in offsets.items()
@@ -144,12 +155,7 @@ class KafkaSource:
         consumer, admin = self._consumer, self._admin
         self._consumer = self._admin = self.assigned = None
         self._dead_letters.close()
-        if consumer is not None:
-            with suppress(errors.KafkaError):
-                consumer.close(autocommit=False, timeout_ms=1000)
-        if admin is not None:
-            admin.close()
-        gc.collect()  # The client leaves the socket of each refused connection to the collector.
+        close_clients(consumer, admin)
 
     def _connect(self) -> None:
         self._admin = self._clients.admin()
@@ -167,8 +173,8 @@ class KafkaSource:
             self.assigned = set()
             return
         self._consumer = self._clients.consumer(self._group, **(_SPREAD if self._is_raw else {}))
-        patches.install(self._consumer)
-        self._listener = _Listener(self._consumer)
+        use_lean_records(self._consumer)
+        self._listener = _RebalanceListener(self._consumer)
         self._consumer.subscribe(list(self.topic_ids), listener=self._listener)
 
     def _fetch(self, timeout_s: float) -> Polled:
@@ -190,14 +196,14 @@ class KafkaSource:
         return polled
 
     def _have_topics_changed(self) -> bool:
-        """The consumer reports neither a dead broker nor a deleted topic: it just stays quiet.
+        """Asks Kafka, because the consumer reports neither a dead broker nor a deleted topic.
 
         Raw topics come and go in the ordinary run of things, each with its table's first change.
         """
         self._probe_at = time.monotonic() + _PROBE_S
         if self._is_raw:
             return self._existing_topics(self._is_raw) != self.topic_ids
-        if self._find_topic(self._topic) != self.topic_ids[self._topic]:
+        if self._topic_id(self._topic) != self.topic_ids[self._topic]:
             raise errors.UnknownTopicOrPartitionError(f"{self._topic} was deleted")
         return False
 
@@ -210,26 +216,20 @@ class KafkaSource:
 
     def _ensure_topic(self, topic: str) -> str:
         """Returns the topic's id. It looks first, since the account may not create topics."""
-        if self._find_topic(topic) is None:
+        if self._topic_id(topic) is None:
             with suppress(errors.TopicAlreadyExistsError):
-                # Not the broker's default, which might be to compact: events have no key.
-                self._admin.create_topics({topic: {"configs": {"cleanup.policy": "delete"}}})
+                create_topic(self._admin, topic)
                 _log.info("created a topic", topic=topic)
             self._admin.wait_for_topics([topic], TIMEOUT_MS)
-        return self._find_topic(topic) or ""
+        return self._topic_id(topic) or ""
 
-    def _find_topic(self, topic: str) -> str | None:
-        (found,) = self._admin.describe_topics([topic])
-        error = errors.for_code(found["error_code"])
-        if error is errors.UnknownTopicOrPartitionError:
-            return None
-        if error is not errors.NoError:
-            raise error(topic)
-        return str(found["topic_id"])
+    def _topic_id(self, topic: str) -> str | None:
+        found = find_topic(self._admin, topic)
+        return str(found["topic_id"]) if found else None
 
 
-class _Listener(ConsumerRebalanceListener):  # type: ignore[misc]
-    """Runs on the client's I/O thread, and so may not block."""
+class _RebalanceListener(ConsumerRebalanceListener):  # type: ignore[misc]
+    """Notes each change of share. It runs on the client's I/O thread, and so may not block."""
 
     def __init__(self, consumer: Any) -> None:
         self._consumer = consumer

@@ -16,7 +16,7 @@ from kafka.errors import (
     UnknownTopicOrPartitionError,
 )
 
-from unstale.kafka.clients import Clients, describe
+from unstale.kafka.clients import Clients, create_topic, describe
 
 _log = structlog.get_logger()
 _KEPT_BYTES = 4096
@@ -24,11 +24,13 @@ _LOOK_AGAIN_S = 1
 
 
 class DeadLetters:
+    """Sends dead letters, and opens its producer for the first one."""
+
     def __init__(self, clients: Clients, topic: str) -> None:
         self.topic = topic
         self._clients = clients
         self._producer: Any = None
-        self._absence: Exception | None = None
+        self._refusal: Exception | None = None
         self._look_at = 0.0
 
     def send(self, record: Any, reason: str) -> Callable[[], None]:
@@ -41,7 +43,8 @@ class DeadLetters:
             "offset": record.offset,
         }
         headers = [(f"unstale.{name}", str(fact).encode()) for name, fact in facts.items()]
-        theirs = [(name, value or b"") for name, value in record.headers]  # It sends no null.
+        # The producer cannot send a header whose value is null.
+        theirs = [(name, value or b"") for name, value in record.headers]
         with self._clients.translating():
             sent = self._start(record.key, record.value or b"", [*theirs, *headers])
 
@@ -60,15 +63,15 @@ class DeadLetters:
         return wait
 
     def close(self) -> None:
-        # It refuses while letters are under way, and stays usable. They expire by themselves.
+        # While letters are under way the producer refuses, and stays usable. They will expire.
         with suppress(KafkaError):
             if self._producer is not None:
                 self._producer.close(timeout=0)
             self._producer = None
 
     def _start(self, key: bytes | None, value: bytes, headers: list[Any]) -> Callable[[], Any]:
-        """The function returned gives None, or Kafka's refusal if that is final."""
-        if self._producer is None and (absence := self._why_absent()):
+        """Starts one send. The function returned gives None, or Kafka's final refusal."""
+        if self._producer is None and (absence := self._ensure_topic()):
             return lambda: absence
         self._producer = self._producer or self._clients.producer()
         try:
@@ -86,27 +89,31 @@ class DeadLetters:
 
         return outcome
 
-    def _why_absent(self) -> Exception | None:
-        """A producer would wait for a topic that nobody creates, and the whole stream with it."""
+    def _ensure_topic(self) -> Exception | None:
+        """Creates the topic if it is missing, and returns Kafka's refusal if that fails.
+
+        A producer would wait for a topic that nobody creates, and the whole stream with it.
+        """
         if time.monotonic() >= self._look_at:
-            self._absence = None
+            self._refusal = None
             with closing(self._clients.admin()) as admin, suppress(TopicAlreadyExistsError):
                 (found,) = admin.describe_topics([self.topic])
                 try:
                     if found["error_code"] == UnknownTopicOrPartitionError.errno:
-                        admin.create_topics({self.topic: {"configs": {"cleanup.policy": "delete"}}})
+                        create_topic(admin, self.topic)
                 except (TopicAuthorizationFailedError, PolicyViolationError) as error:
-                    self._absence = error
+                    self._refusal = error
             self._look_at = time.monotonic() + _LOOK_AGAIN_S
-        return self._absence
+        return self._refusal
 
 
 def origin(record: Any) -> str:
-    """The topic that a dead letter came from. Our headers follow the record's own."""
+    """Returns the topic that a dead letter came from. Our headers follow the record's own."""
     return (dict(record.headers).get("unstale.topic") or b"").decode(errors="replace")
 
 
 def _if_final(error: Exception) -> Exception:
+    """Returns an error that is final, and raises one that another try may mend."""
     if isinstance(error, RetriableError):
         raise error
     return error

@@ -1,24 +1,28 @@
-"""Reads a topic from outside any consumer group. It never creates a topic, and never commits."""
+"""Reads topics' records and settings from outside any consumer group. It changes nothing."""
 
-import gc
 import time
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import suppress
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import closing
+from dataclasses import dataclass
 from typing import Any, Protocol, Self
 
 from kafka import TopicPartition, errors
+from kafka.admin import ConfigResource
 
 from unstale.access import KafkaAccess
 from unstale.errors import UnavailableError
-from unstale.kafka.clients import Clients, poll_size
+from unstale.kafka.clients import Clients, close_clients, find_topic, poll_size
 
 _POLL_MS, _QUIET_S, _STALLED_S = 200, 3, 30
+_SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
 
 Spans = Mapping[int, range]
-"""Offsets, by partition."""
+"""Maps each partition to a range of its offsets."""
 
 
 class Record(Protocol):
+    """Describes the part of kafka-python's record that callers use."""
+
     topic: str
     partition: int
     offset: int
@@ -29,12 +33,12 @@ class Record(Protocol):
 
 
 class History:
-    """A context manager that connects when first asked. Every method may raise UnavailableError."""
+    """Reads one topic, and connects when first asked. Every method may raise UnavailableError."""
 
     def __init__(self, access: KafkaAccess, topic: str) -> None:
         self.topic = topic
         self.overtaken: set[int] = set()
-        """Partitions that lost records while they were being read."""
+        """These partitions lost records while they were being read."""
         self.servers = access.servers
         self._clients = Clients(access)
         self._admin: Any = None
@@ -48,39 +52,30 @@ class History:
         self.close()
 
     def close(self) -> None:
-        """It connects again when next asked."""
+        """Closes its clients. It connects again when next asked."""
         consumer, admin = self._consumer, self._admin
         self._consumer = self._admin = None
-        with suppress(errors.KafkaError):
-            if consumer is not None:
-                consumer.close(autocommit=False, timeout_ms=1000)
-        if admin is not None:
-            admin.close()
-        gc.collect()  # The client leaves the socket of each refused connection to the collector.
+        close_clients(consumer, admin)
 
     def retained(self) -> Spans:
-        """What each partition holds now."""
+        """Returns the offsets that each partition has now."""
         with self._clients.translating():
             self._admin = self._admin or self._clients.admin()
-            (found,) = self._admin.describe_topics([self.topic])
-            error = errors.for_code(found["error_code"])
-            if error is errors.UnknownTopicOrPartitionError:
+            if (found := find_topic(self._admin, self.topic)) is None:
                 cause = f"there is no topic {self.topic}; check --topic, or start a worker"
                 raise UnavailableError("Kafka", self.servers, cause)
-            if error is not errors.NoError:
-                raise error(self.topic)
             self._consumer = self._consumer or self._clients.consumer(
                 None, fetch_max_wait_ms=_POLL_MS
             )
-            places = sorted(self._place(each["partition_index"]) for each in found["partitions"])
+            places = sorted(self._where(each["partition_index"]) for each in found["partitions"])
             starts = self._consumer.beginning_offsets(places)
             ends = self._consumer.end_offsets(places)
         return {place.partition: range(starts[place], ends[place]) for place in places}
 
     def since(self, spans: Spans, at_ms: int) -> Spans:
-        """Each span from its first record that Kafka dates at this time or later."""
+        """Cuts each span to start at its first record that Kafka dates at this time or later."""
         with self._clients.translating():
-            asked = {self._place(partition): max(at_ms, 0) for partition in spans}
+            asked = {self._where(partition): max(at_ms, 0) for partition in spans}
             firsts = self._consumer.offsets_for_times(asked)
         found = {place.partition: first.offset for place, first in firsts.items() if first}
         return {
@@ -96,7 +91,7 @@ class History:
             while position < span.stop:
                 if records := [record for record in self._poll() if record.offset < span.stop]:
                     yield records
-                # Not the last record's offset: a transaction's marker takes one too.
+                # The last record's offset would not do: a transaction's marker takes one too.
                 if (reached := self._position(partition)) != position:
                     position, moved_at = reached, time.monotonic()
                 elif time.monotonic() - moved_at > _STALLED_S:
@@ -104,7 +99,7 @@ class History:
                     raise UnavailableError("Kafka", self.servers, cause)
 
     def follow(self, starts: Mapping[int, int]) -> Iterator[Sequence[Record]]:
-        """Never ends. It yields several times a second, with no records if none came."""
+        """Yields new records for ever, several times a second, and an empty list if none came."""
         known, probed_at = set(starts), time.monotonic()
         self._start(starts)
         while True:
@@ -117,18 +112,18 @@ class History:
                     self._start(positions | {each: retained[each].start for each in added})
                     known |= added
 
-    def _place(self, partition: int) -> Any:
+    def _where(self, partition: int) -> Any:
         return TopicPartition(self.topic, partition)
 
     def _start(self, offsets: Mapping[int, int]) -> None:
         with self._clients.translating():
-            self._consumer.assign(list(map(self._place, offsets)))
+            self._consumer.assign(list(map(self._where, offsets)))
             for partition, offset in offsets.items():
-                self._consumer.seek(self._place(partition), offset)
+                self._consumer.seek(self._where(partition), offset)
 
     def _position(self, partition: int) -> int:
         with self._clients.translating():
-            position: int | None = self._consumer.position(self._place(partition), 10_000)
+            position: int | None = self._consumer.position(self._where(partition), 10_000)
         if position is None:
             raise UnavailableError("Kafka", self.servers, f"partition {partition} has no leader")
         return position
@@ -146,3 +141,41 @@ class History:
         if records:
             self._max_records = poll_size(self._max_records, records)
         return records
+
+
+@dataclass(frozen=True)
+class TopicFacts:
+    """Says how a topic is set up."""
+
+    partitions: int
+    replicas: int
+    """This count, like `in_sync`, is that of the partition that has fewest."""
+    in_sync: int
+    settings: Mapping[str, str]
+    """This is empty if Kafka does not show the settings to this account."""
+
+
+def read_topics(access: KafkaAccess, names: Collection[str]) -> dict[str, TopicFacts]:
+    """Returns the facts of each topic that exists and may be seen, or raises UnavailableError."""
+    clients = Clients(access)
+    with clients.translating(), closing(clients.admin()) as admin:
+        return {
+            topic["name"]: TopicFacts(
+                partitions=len(partitions),
+                replicas=min(len(each["replica_nodes"]) for each in partitions),
+                in_sync=min(len(each["isr_nodes"]) for each in partitions),
+                settings=_settings(admin, topic["name"]),
+            )
+            for topic in admin.describe_topics(sorted(names))
+            if (partitions := topic["partitions"])
+        }
+
+
+def _settings(admin: Any, topic: str) -> dict[str, str]:
+    resource = ConfigResource("topic", topic, list(_SETTINGS))
+    try:
+        reply = admin.describe_configs([resource], config_filter="all")
+    except errors.TopicAuthorizationFailedError:
+        return {}
+    found = reply.get("topic", {}).get(topic, {})
+    return {name: str(each["value"]) for name, each in found.items()}

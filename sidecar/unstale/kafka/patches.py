@@ -1,35 +1,181 @@
-"""Takes the records out of a fetched batch, for kafka-python.
+"""Patches kafka-python's private parts. No other module relies on them.
 
-The client's own way builds two large objects for each record, and costs more than all else that a
-worker does with it. The client still fetches, decompresses and keeps the position.
+Each patch gives its reason, and has a test that fails when upstream moves what it relies on. Run
+`test_kafka_patches.py` and `test_unpacking.py` before you widen the range in `pyproject.toml`.
 """
 
+import time
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from typing import Any
+from typing import Any, Protocol
 
 import msgspec
+from kafka import errors
 from kafka.consumer.fetcher import Fetcher
-from kafka.errors import CorruptRecordError
+from kafka.net.compat import KafkaNetClient
+from kafka.net.manager import KafkaConnectionManager
+from kafka.net.selector import NetworkSelector
 from kafka.record.util import decode_varint
 
-_NULL = 1  # A length of -1, as a varint.
+_NULL = 1  # This is a length of -1, as a varint.
+_HANG_UPS = ("socket disconnected", "Handshake failed", "reset by peer", "Broken pipe")
 
 Headers = list[tuple[str, bytes | None]]
 
 
+class ExplainedError(errors.KafkaError):  # type: ignore[misc]
+    """Carries a cause and a remedy that are fit for the user as they stand."""
+
+    def __str__(self) -> str:
+        return str(self.args[0])
+
+
+class Owner(Protocol):
+    """A patched client asks its owner these questions, on the client's I/O thread."""
+
+    def security(self) -> dict[str, Any]:
+        """Returns the settings of TLS and SASL as they are now, or raises ExplainedError."""
+
+    def explain(self, error: Exception, *, has_answered: bool, is_open: bool) -> str | None:
+        """Returns the cause of a lost connection, if it lies in our settings.
+
+        `has_answered` says that a broker has named its version, and `is_open` that the client has
+        finished its bootstrap.
+        """
+
+
+def open_client(kind: Any, owner: Owner, **settings: object) -> Any:
+    """Opens a consumer, a producer or an admin client with patched connections.
+
+    A client starts its I/O thread before it connects, and would leave it running if that failed.
+    """
+    started = []
+
+    def network(**config: object) -> Any:
+        net = NetworkSelector(**config)
+        started.append(KafkaNetClient(net, _Connections(net, owner, config)))
+        return started[-1]
+
+    try:
+        return kind(kafka_client=network, **_security(owner), **settings)
+    except BaseException:
+        for client in started:
+            client.close()
+        raise
+
+
+def is_hang_up(error: Exception) -> bool:
+    """Tells whether the broker hung up, which the client says only in the error's text.
+
+    The client may also take a TLS alert for the start of a huge frame.
+    """
+    is_garbled = isinstance(error, errors.InvalidReceiveError)
+    return is_garbled or any(sign in str(error) for sign in _HANG_UPS)
+
+
+def is_failed_handshake(error: Exception) -> bool:
+    """Tells whether TLS's handshake failed, which the client says only in the error's text."""
+    return "Handshake failed" in str(error)
+
+
+def _security(owner: Owner) -> dict[str, Any]:
+    """Adds the escapes that RFC 5802 wants in a SCRAM name, because the client leaves them out."""
+    settings = owner.security()
+    if settings.get("sasl_mechanism", "").startswith("SCRAM"):
+        name = settings["sasl_plain_username"].replace("=", "=3D").replace(",", "=2C")
+        return settings | {"sasl_plain_username": name}
+    return settings
+
+
+class _Connections(KafkaConnectionManager):  # type: ignore[misc]
+    """Replaces the client's manager of connections. It works on the client's I/O thread."""
+
+    def __init__(self, net: Any, owner: Owner, config: Any) -> None:
+        super().__init__(net, **config)
+        self._owner = owner
+        self._failures: Counter[object] = Counter()
+        self._cause: str | None = None
+
+    def bootstrap(self, *arguments: object, **options: object) -> None:
+        """Names the cause, because the client reports every failure to connect as a timeout."""
+        try:
+            super().bootstrap(*arguments, **options)
+        except errors.KafkaTimeoutError:
+            if self._cause:
+                raise ExplainedError(self._cause) from None
+            raise
+
+    def maybe_raise_auth_failure(self, node_id: object) -> None:
+        """Ends a bootstrap early. One hang-up may be chance, but two from each server are not.
+
+        The client's own method would never again try a broker that has refused a login.
+        """
+        if self._cause and not self.bootstrapped:
+            servers = self.cluster.bootstrap_brokers()
+            if all(self._failures[each.node_id] >= 2 for each in servers):
+                raise ExplainedError(self._cause)
+
+    async def _connect(self, node: Any, conn: Any, **options: Any) -> None:
+        """Watches each new connection, and gives it the present credentials and a deadline.
+
+        The client would keep its first credentials for ever, and wait for ever on a TLS handshake.
+        """
+
+        def failed(error: Exception) -> None:
+            has_answered = conn.broker_version is not None
+            cause = self._owner.explain(error, has_answered=has_answered, is_open=self.bootstrapped)
+            if cause:
+                self._cause = cause
+                self._failures[node.node_id] += 1
+
+        def give_up() -> None:
+            if conn.initializing:
+                conn.close(errors.KafkaTimeoutError("no answer to the handshake"))
+
+        conn.close_future.add_errback(failed)
+        if self.ssl_enabled or conn.sasl_enabled:
+            try:
+                current = _security(self._owner)
+            except ExplainedError as error:
+                conn.close(error)
+                return
+            self.config |= current
+            conn.config |= current
+            self._net.call_at(options.get("timeout_at") or time.monotonic() + 10, give_up)
+        await super()._connect(node, conn, **options)
+
+    async def _build_transport(self, *arguments: object, **options: object) -> Any:
+        """Keeps a broker's last words. It says why it refuses a login, and hangs up at once.
+
+        When both arrive together, the client would see only the hang-up.
+        """
+        transport = await super()._build_transport(*arguments, **options)
+        if self.config["sasl_mechanism"]:
+            receive = transport._sock_recv
+
+            def receive_last_words() -> tuple[bytes, object]:
+                data, error = receive()
+                return data, None if data else error
+
+            transport._sock_recv = receive_last_words
+        return transport
+
+
 class Record(msgspec.Struct, gc=False):
+    """Carries what a worker needs of a Kafka record."""
+
     topic: str
     partition: int
     offset: int
     key: bytes | None
     value: bytes | None
     packed_headers: bytes = b"\0"
-    """Only a dead letter needs them."""
+    """The headers stay packed, because only a dead letter needs them."""
 
     @property
     def headers(self) -> Headers:
-        """As many as can be read."""
+        """Unpacks as many headers as can be read."""
         headers = []
         with suppress(ValueError, IndexError):
             count, at = decode_varint(self.packed_headers, 0)
@@ -40,18 +186,23 @@ class Record(msgspec.Struct, gc=False):
         return headers
 
 
-def install(consumer: Any) -> None:
-    """The consumer must read uncommitted records, and have no deserializers."""
+def use_lean_records(consumer: Any) -> None:
+    """Makes a consumer return our `Record`s. It must read uncommitted, without deserializers.
+
+    The client would build two large objects for each record, which costs more than all else that a
+    worker does with it; `docs/benchmarks.md` has the figure. The client still fetches, decompresses
+    and keeps the position.
+    """
     consumer._fetcher.PartitionRecords = LeanRecords
 
 
 class LeanRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
     def _unpack_records(self, where: Any, batches: Any, *_: object) -> Iterator[Record]:
-        self.bytes_read = batches.size_in_bytes()  # If any, the next fetch puts the others first.
+        self.bytes_read = batches.size_in_bytes()  # Other partitions then lead the next fetch.
         for batch in batches:
             if not batch.validate_crc():
-                raise CorruptRecordError(f"a batch of {where} fails its checksum")
-            if batch.magic < 2:  # As producers wrote before Kafka 0.11, without headers.
+                raise errors.CorruptRecordError(f"a batch of {where} fails its checksum")
+            if batch.magic < 2:  # Producers wrote so before Kafka 0.11, without headers.
                 for old in batch:
                     self.next_fetch_offset = old.offset + 1
                     yield Record(where.topic, where.partition, old.offset, old.key, old.value)
@@ -65,15 +216,15 @@ class LeanRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
 
 
 def _records(batch: Any, topic: str, partition: int) -> Iterator[Record]:
-    """See "Record" under "Message Format" in Kafka's manual."""
-    iter(batch)  # It decompresses.
+    """Yields a batch's records, as laid out under "Message Format" in Kafka's manual."""
+    iter(batch)  # This decompresses the batch.
     data, at, base = bytes(batch._buffer), batch._pos, batch.base_offset
     last = len(data)
     try:
         for _ in range(batch.records_count):
             length, at = decode_varint(data, at)
             end = at + length
-            at += 1  # The attributes, and then the timestamp.
+            at += 1  # This skips the attributes, and the loop skips the timestamp.
             while data[at] & 0x80:
                 at += 1
             delta, at = decode_varint(data, at + 1)
@@ -87,7 +238,7 @@ def _records(batch: Any, topic: str, partition: int) -> Iterator[Record]:
         if at != last:
             raise ValueError("the batch holds more records than it counts")
     except (ValueError, IndexError) as error:
-        raise CorruptRecordError(f"a record of {topic} is malformed: {error}") from None
+        raise errors.CorruptRecordError(f"a record of {topic} is malformed: {error}") from None
 
 
 def _field(data: bytes, at: int) -> tuple[bytes | None, int]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from unstale.commands.doctor.findings import Check, Finding
 from unstale.commands.doctor.streams import Stream
-from unstale.kafka.topics import TopicFacts
+from unstale.kafka.history import TopicFacts
 
 _DEFAULT_TOPIC = "cache-invalidation"
 _CENTURY_MS = 100 * 365 * 24 * 3600 * 1000  # Debezium itself writes the largest number, not -1.

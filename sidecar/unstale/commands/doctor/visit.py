@@ -19,7 +19,7 @@ from unstale.connectors import files
 from unstale.connectors.document import Connector
 from unstale.connectors.rest import Connect
 from unstale.errors import UnstaleError
-from unstale.kafka.topics import read_topics
+from unstale.kafka.history import read_topics
 from unstale.store.layout import Layout
 
 
