@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 VENV := .venv/installed
 
-.PHONY: help up down test lint format bench faults lock
+.PHONY: help up down quick test soak lint format bench faults lock
 
 help: ## List these commands
 	@sed -n 's/^\([a-z]*\):.*## /make \1\t/p' Makefile | expand -t 14
@@ -13,9 +13,17 @@ up: $(VENV) ## Start the local stack and time one invalidation
 down: ## Stop what `make up` started
 	@if [ -d "$${STACK_DIR:-.stack}" ]; then $(MAKE) -s $(VENV) && $(BIN)/python -m stack down; else echo "Nothing is running."; fi
 
+quick: $(VENV) ## Run the tests that need at most a Redis
+	$(BIN)/pytest -m quick --numprocesses 4 --dist worksteal
+
 test: $(VENV) ## Run every test, on services of their own
 	@$(BIN)/python -m stack mvn connect test
 	$(BIN)/pytest
+
+soak: $(VENV) ## Run the property-based tests for longer, on a fresh seed; SEED=7 repeats a run
+	$(BIN)/pytest --hypothesis-profile=long --timeout=0 \
+		--hypothesis-seed=$(or $(SEED),$(shell $(PYTHON) -c 'import secrets; print(secrets.randbits(32))')) \
+		$(or $(TESTS),$$(grep -rl --include='test_*.py' '^from hypothesis' tests | sort))
 
 lint: $(VENV) ## Linters, types and layers
 	$(BIN)/ruff check

@@ -44,10 +44,21 @@ KUBECTL = Program(
 PROMETHEUS = Program("Prometheus", "promtool", 2, (), "prometheus")
 """With `prometheus` beside it. conda-forge's build has no `promtool`."""
 
+ONLY_REDIS = "STACK_ONLY_REDIS"
+"""This variable is set while a test of `make quick` runs, and its processes inherit it."""
+
+
+def folder_of(program: Program) -> Path:
+    """Returns the folder of its command, which has companions such as `initdb` and `java`."""
+    if program is not REDIS and ONLY_REDIS in os.environ:
+        raise StackError(
+            f"This test needs {program.title}, so it must use the fixture beyond_redis."
+        )
+    return _find_or_install(program)
+
 
 @cache
-def folder_of(program: Program) -> Path:
-    """Where its command is, with its companions such as `initdb` and `java` beside it."""
+def _find_or_install(program: Program) -> Path:
     failures = []
     for install in (None, _from_conda_forge, _from_debian):
         try:

@@ -1,28 +1,58 @@
-"""Real services, on ports and in a folder of their own. Each starts when a test first needs it."""
+"""Gives tests real services, on ports and in a folder of their own, each started when needed."""
 
 import os
 import signal
 import subprocess
+import sys
 from contextlib import ExitStack
 
 import psycopg
 import pytest
 import redis
+from hypothesis import HealthCheck
 from hypothesis import settings as hypothesis_settings
 
-from stack import compose, connectors
+from stack import compose, connectors, programs
 from stack.compose import ComposeStack
 from stack.daemons import UNSTALE, Daemon, environment
 from stack.native import NativeStack
 from stack.ports import Ports
 from stack.topics import Topic
 
-hypothesis_settings.register_profile("seeded", derandomize=True, deadline=None, database=None)
+_UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
+hypothesis_settings.register_profile("seeded", derandomize=True, max_examples=100, **_UNTIMED)
+hypothesis_settings.register_profile(
+    "long", derandomize=False, max_examples=2000, print_blob=True, **_UNTIMED
+)
 hypothesis_settings.load_profile("seeded")
 
 
 def pytest_configure():
     signal.signal(signal.SIGTERM, signal.default_int_handler)  # So that fixtures still clean up.
+    # The tests start hundreds of processes, and each would otherwise compile what it imports.
+    os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
+    sys.dont_write_bytecode = False
+
+
+@pytest.fixture(scope="session")
+def beyond_redis():
+    """Keeps a test out of `make quick`. Every fixture that needs more than a Redis uses it."""
+
+
+@pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "beyond_redis" not in item.fixturenames:
+            item.add_marker("quick")
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_protocol(item):
+    """Fails a quick test that asks for any program but Redis, in whichever run it is."""
+    with pytest.MonkeyPatch.context() as patch:
+        if item.get_closest_marker("quick"):
+            patch.setenv(programs.ONLY_REDIS, "1")
+        return (yield)
 
 
 @pytest.fixture(scope="session")
@@ -75,14 +105,14 @@ def server(stack, settings):
 
 
 @pytest.fixture
-def topic(stack, settings):
+def topic(beyond_redis, stack, settings):
     """It does not exist yet."""
     stack.start("kafka")
     return Topic(settings["UNSTALE_KAFKA"])
 
 
 @pytest.fixture
-def database(stack):
+def database(beyond_redis, stack):
     stack.start("postgres")
     url = stack.ports.settings["UNSTALE_DATABASE_URL"]
     with psycopg.connect(url, autocommit=True) as connection:
@@ -90,7 +120,7 @@ def database(stack):
 
 
 @pytest.fixture
-def connect(stack, settings):
+def connect(beyond_redis, stack, settings):
     stack.start("postgres", "kafka", "connect")
     with connectors.rest(settings) as client:
         yield client

@@ -51,7 +51,7 @@ def _isolated(monkeypatch, aws_variables):
 
 
 @pytest.fixture(scope="session")
-def aws(moto_port, aws_variables, tmp_path_factory):
+def aws(beyond_redis, moto_port, aws_variables, tmp_path_factory):
     """Gives a service's client."""
     inherited = {name: text for name, text in os.environ.items() if not name.startswith("AWS_")}
     command = [sys.executable, "-m", "moto.server", "--host", HOST, "--port", str(moto_port)]

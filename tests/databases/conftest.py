@@ -22,7 +22,7 @@ INSERT INTO orders VALUES (7, 'eu', 1, '{{}}');
 
 
 @pytest.fixture(scope="module", params=mysql.PROGRAMS)
-def engine(request, tmp_path_factory):
+def engine(beyond_redis, request, tmp_path_factory):
     with mysql.running(request.param, tmp_path_factory.mktemp(request.param)) as server:
         yield server
 

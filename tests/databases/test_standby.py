@@ -22,7 +22,7 @@ from unstale.connectors.document import Connector
 
 
 @pytest.fixture
-def primary(tmp_path):
+def primary(beyond_redis, tmp_path):
     """With a standby that takes its log through the slot `east`. Commits wait only if they ask."""
     programs, account, (port,) = folder_of(POSTGRES_17), postgres_account(), unused_ports(1)
     folder = Path(tempfile.mkdtemp(prefix="unstale-postgres-", dir="/tmp"))

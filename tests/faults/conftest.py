@@ -4,6 +4,6 @@ from stack.native import in_native_form
 
 
 @pytest.fixture(scope="module")
-def native(stack, tmp_path_factory):
+def native(beyond_redis, stack, tmp_path_factory):
     with in_native_form(stack, tmp_path_factory.mktemp("native")) as found:
         yield found

@@ -94,7 +94,7 @@ def test_an_asynchronous_connection_needs_the_asynchronous_call(database, url):
 
 
 @pytest.mark.parametrize("kind", mysql.PROGRAMS)
-def test_an_event_commits_with_its_transaction_on_mysql(kind, tmp_path):
+def test_an_event_commits_with_its_transaction_on_mysql(beyond_redis, kind, tmp_path):
     quoted = "`" + ODD.replace("`", "``") + "`"
     with mysql.running(kind, tmp_path) as server:
         server.execute("CREATE DATABASE shop")

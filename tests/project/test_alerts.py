@@ -16,12 +16,12 @@ def promtool(*arguments):
     return subprocess.run(command, cwd=FOLDER, capture_output=True, text=True)
 
 
-def test_the_rules_pass_their_unit_tests():
+def test_the_rules_pass_their_unit_tests(beyond_redis):
     done = promtool("test", "rules", "alerts.test.yml")
     assert done.returncode == 0, done.stdout + done.stderr
 
 
-def test_every_alert_is_tested_both_firing_and_silent():
+def test_every_alert_is_tested_both_firing_and_silent(beyond_redis):
     assert f"{len(ALERTS)} rules found" in promtool("check", "rules", "alerts.yml").stdout
     tests = (FOLDER / "alerts.test.yml").read_text()
     silent = re.findall(r"alertname: (\w+), eval_time: \w+, exp_alerts: \[\]", tests)

@@ -28,7 +28,7 @@ def edited(document, *edit):
 
 
 @pytest.fixture(scope="module")
-def objects():
+def objects(beyond_redis):
     documents = kubectl("kustomize", FOLDER).split("\n---\n")
     return [edited(each, "patch", "--type=merge", "--patch={}") for each in documents]
 

@@ -23,7 +23,7 @@ def ports():
 
 
 @pytest.fixture
-def make(tmp_path, ports):
+def make(beyond_redis, tmp_path, ports):
     def run(target, **variables):
         env = os.environ | ports.variables | {"STACK_DIR": str(tmp_path), "STACK_FORM": "native"}
         command = ["make", "--no-print-directory", target]
@@ -95,7 +95,7 @@ def test_down_spares_a_stranger_that_has_a_recorded_id(tmp_path, ports):
         stranger.kill()
 
 
-def test_a_program_that_nothing_provides_is_asked_for(monkeypatch, tmp_path):
+def test_a_program_that_nothing_provides_is_asked_for(beyond_redis, monkeypatch, tmp_path):
     monkeypatch.setenv("PATH", str(tmp_path))
     absent = programs.Program("Absent", "absent", 7, ("absent",), "absent-server")
     with pytest.raises(
@@ -104,7 +104,14 @@ def test_a_program_that_nothing_provides_is_asked_for(monkeypatch, tmp_path):
         programs.folder_of(absent)
 
 
-def test_the_compose_file_is_valid_pinned_checked_and_on_loopback():
+def test_a_quick_test_may_ask_for_no_program_but_redis(request):
+    assert request.node.get_closest_marker("quick")
+    assert (programs.folder_of(programs.REDIS) / "redis-cli").exists()
+    with pytest.raises(StackError, match="needs a JDK, so it must use the fixture beyond_redis"):
+        programs.folder_of(programs.JAVA)
+
+
+def test_the_compose_file_is_valid_pinned_checked_and_on_loopback(beyond_redis):
     if compose.is_wanted():
         program = ["docker", "compose"]
     else:

@@ -93,7 +93,7 @@ def test_a_value_is_not_stored_if_a_tag_cannot_be(server, fill):
     assert plain_keys(server) == {"tag:b"}
 
 
-def test_the_java_example_fills_without_kafka(settings, server, unstale, tmp_path):
+def test_the_java_example_fills_without_kafka(beyond_redis, settings, server, unstale, tmp_path):
     fetch = ["--quiet", "dependency:copy-dependencies", f"-DoutputDirectory={tmp_path}"]
     run(maven.command("examples/java", *fetch), env=maven.environment())
     assert not list(tmp_path.glob("*kafka*"))

@@ -8,7 +8,7 @@ from stack.topics import Topic
 
 
 @pytest.fixture(scope="package")
-def secured(tmp_path_factory):
+def secured(beyond_redis, tmp_path_factory):
     services = Secured(tmp_path_factory.mktemp("secured"))
     try:
         services.start_kafka()

@@ -58,7 +58,7 @@ class Shape:
 
 
 @pytest.fixture(scope="package")
-def get_shape(tmp_path_factory):
+def get_shape(beyond_redis, tmp_path_factory):
     with ExitStack() as running:
         shapes = {}
 

@@ -56,7 +56,7 @@ def is_accepted(value):
 def test_the_fast_path_and_jsonschema_accept_the_same_events():
     verdicts = []
 
-    @settings(max_examples=1000)
+    @settings(max_examples=10 * settings().max_examples)
     @given(documents)
     @example({"v": 1.0, "keys": [], "at": 1e3})
     @example({"v": True, "keys": []})

@@ -7,7 +7,7 @@ from decimal import Decimal, localcontext
 from enum import Enum, IntEnum, StrEnum
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from unstale import name
@@ -16,7 +16,6 @@ from unstale.rules.matcher import Matcher
 from unstale.rules.rule import RulesError, parse_rules
 from unstale.rules.sweeps import Sweep
 
-quick = settings(derandomize=True, max_examples=100, deadline=None, database=None)
 ZONES = st.integers(-720, 840).map(lambda minutes: timezone(timedelta(minutes=minutes)))
 MOMENTS = st.datetimes(timezones=st.just(UTC)).filter(lambda moment: 1 < moment.year < 9999)
 DECIMALS = st.decimals(allow_nan=False, allow_infinity=False)
@@ -93,7 +92,6 @@ def test_every_bad_setting_is_reported_at_once_with_the_nearest_name():
     assert "rules.r.keys" in problems["rules.r.key"]
 
 
-@quick
 @given(DECIMALS, st.integers(1, 5))
 def test_a_decimal_keeps_its_value_and_loses_its_scale(number, zeros):
     sign, digits, exponent = number.as_tuple()
@@ -102,7 +100,6 @@ def test_a_decimal_keeps_its_value_and_loses_its_scale(number, zeros):
     assert name("{x}", x=padded) == name("{x}", x=number)
 
 
-@quick
 @given(MOMENTS, ZONES)
 def test_a_moment_has_one_name_in_every_zone(moment, zone):
     spelled = name("{x}", x=moment.astimezone(zone))
@@ -110,14 +107,12 @@ def test_a_moment_has_one_name_in_every_zone(moment, zone):
     assert datetime.fromisoformat(spelled) == moment
 
 
-@quick
 @given(st.text("{},|:a", max_size=12))
 def test_any_text_can_be_escaped(text):
     escaped = text.replace("{", "{{").replace("}", "}}").replace(",", ",,")
     assert name(f"{escaped}{{x}}{escaped}", x=7) == f"{text}7{text}"
 
 
-@quick
 @given(
     st.integers() | MOMENTS | st.times() | st.none() | st.text("a*\\\né ", max_size=6),
     st.text("a:*\n", max_size=6),

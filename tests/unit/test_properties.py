@@ -57,7 +57,7 @@ SCRAPS = st.sampled_from(
 
 
 @pytest.fixture(scope="module")
-def java(tmp_path_factory):
+def java(beyond_redis, tmp_path_factory):
     programs, jar, classes = folder_of(JAVA), maven.transform_jar(), tmp_path_factory.mktemp("twin")
     twin = ROOT / "connect/src/test/java/unstale/connect/Twin.java"
     run([programs / "javac", "-cp", jar, "-d", classes, twin])
@@ -101,19 +101,19 @@ def python(templates, values):
     return answer
 
 
-@settings(max_examples=200)
+@settings(max_examples=2 * settings().max_examples)
 @given(st.lists(TEMPLATES, min_size=1, max_size=2).map(" , ".join), ROWS)
 def test_java_and_python_give_the_same_names_cuts_and_shapes(java, templates, values):
     assert java(templates, values) == python(templates, values)
 
 
-@settings(max_examples=300)
+@settings(max_examples=3 * settings().max_examples)
 @given(st.lists(SCRAPS | PLACEHOLDERS | TEXT, max_size=8).map("".join))
 def test_java_and_python_refuse_the_same_text_in_the_same_words(java, text):
     assert java(text, {"id": 7}) == python(text, {"id": 7})
 
 
-@settings(max_examples=300)
+@settings(max_examples=3 * settings().max_examples)
 @given(st.text("AaΣ1 .:'_-\u0301\u02b0", max_size=6) | TEXT)
 @example("A1Σ")
 @example("AΣ-B")
@@ -121,7 +121,7 @@ def test_java_and_python_change_case_alike(java, text):
     assert java("{x|lower},{x|upper}", {"x": text}) == python("{x|lower},{x|upper}", {"x": text})
 
 
-@settings(max_examples=200)
+@settings(max_examples=2 * settings().max_examples)
 @given(st.lists(st.text("iIıİsSſσςΣ", min_size=1, max_size=2), min_size=2, max_size=4))  # noqa: RUF001
 def test_java_and_python_find_the_same_column(java, names):
     template, values = f"{{{names[0]}}}", {name: place for place, name in enumerate(names[1:])}
@@ -132,7 +132,7 @@ def reaches(shape, prefix, name):
     return bool(Matcher([Sweep("key", shape, prefix)], "tag:").select([name.encode()])[1])
 
 
-@settings(max_examples=200)
+@settings(max_examples=2 * settings().max_examples)
 @given(TEMPLATES, ROWS, st.sets(st.sampled_from(COLUMNS)))
 def test_a_name_that_is_cut_short_is_a_pattern_that_covers_the_whole_name(text, values, unknown):
     template = Template(text)
