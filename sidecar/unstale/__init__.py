@@ -4,12 +4,11 @@ The Python API is what this module, `unstale.outbox` and `unstale.prometheus` ex
 `unstale.aws.handler`. Everything else is internal.
 """
 
-from unstale.cache.aio import AsyncCache
+from unstale.cache.api import AsyncCache, Cache
 from unstale.cache.codecs import Codec, codec_for
-from unstale.cache.gate import Limits
+from unstale.cache.loading import Limits
 from unstale.cache.observing import Observation
 from unstale.cache.scope import depends_on
-from unstale.cache.sync import Cache
 from unstale.errors import CircuitOpenError, OverloadedError
 from unstale.rules.template import name
 

@@ -1,4 +1,4 @@
-"""The files of `lua/` and `schemas/`, which a wheel carries inside the package."""
+"""Reads the files of `lua/` and `schemas/`, which a wheel carries inside the package."""
 
 import json
 from functools import cache

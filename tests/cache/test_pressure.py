@@ -110,7 +110,7 @@ def test_a_load_that_waits_for_a_turn_keeps_nobody_from_its_key(server, new_cach
     outer = threads.submit(cache.get, "top", lambda: [held(), cache.get("k", lambda: "nested")])
     eventually(lambda: held.started)
     queued = threads.submit(cache.get, "k", lambda: "queued")
-    eventually(lambda: cache._flow._filling._loading.gate._waiting)
+    eventually(lambda: cache._flow._misses._runner.queue._waiting)
     assert not server.exists("unstale:v1:l::k")
     held.release()
     assert outer.result(30) == ["held", "nested"]
@@ -122,7 +122,7 @@ def test_loads_that_race_for_the_last_turn_wait_without_their_locks(
 ):
     cache = new_cache(limits=Limits(loads=1, wait=600), lock_ttl=600)
     readers = [threads.submit(cache.get, str(n), held) for n in range(16)]
-    eventually(lambda: len(cache._flow._filling._loading.gate._waiting) == 15)
+    eventually(lambda: len(cache._flow._misses._runner.queue._waiting) == 15)
     eventually(lambda: len(server.keys("unstale:v1:l:*")) == 1)
     held.release()
     assert [reader.result(30) for reader in readers] == ["held"] * 16
@@ -217,7 +217,7 @@ def test_each_kind_of_refusal_is_logged_once(server, new_cache, url, load, caplo
 
 
 def test_an_outage_has_one_probe_at_a_time(new_cache, threads, load, monkeypatch):
-    monkeypatch.setattr("unstale.cache.drivers.outage._COOLDOWN_S", 0)
+    monkeypatch.setattr("unstale.cache.drivers.connections._COOLDOWN_S", 0)
     with socket.create_server((HOST, 0)) as silent:
         silent.settimeout(30)
         cache = new_cache(f"redis://{HOST}:{silent.getsockname()[1]}", timeout=20)

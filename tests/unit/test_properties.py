@@ -161,11 +161,11 @@ ENTRIES = st.builds(
     entry.Entry,
     stamps=st.dictionaries(TEXT, st.binary(max_size=20), max_size=3),
     sources=st.frozensets(TEXT, max_size=2),
-    began=MICROSECONDS,
-    loaded_to=MICROSECONDS,
-    lag=MICROSECONDS,
+    began_us=MICROSECONDS,
+    loaded_to_us=MICROSECONDS,
+    lag_us=MICROSECONDS,
     is_doubtful=st.booleans(),
-    expires=MICROSECONDS,
+    expires_us=MICROSECONDS,
     identity=st.none() | st.lists(st.none() | TEXT, max_size=3).map(tuple),
     codec=TEXT,
     payload=st.binary(),
@@ -176,7 +176,7 @@ ENTRIES = st.builds(
 def test_an_entry_comes_back_and_shows_the_scripts_when_its_load_began(stored):
     encoded = entry.encode(stored)
     assert entry.decode(encoded) == stored
-    assert int(encoded[2 : entry.HEADER_BYTES]) == stored.began
+    assert int(encoded[2 : entry.HEADER_BYTES]) == stored.began_us
 
 
 @given(ENTRIES, st.data())

@@ -10,96 +10,99 @@ import random
 from collections.abc import Mapping, Sequence
 from functools import partial
 
-from unstale.cache import build, scope, shapes
+from unstale.cache import classes, scope
+from unstale.cache.backend import Backend
+from unstale.cache.background import Jobs
 from unstale.cache.clock import monotonic_us, us
 from unstale.cache.drivers import Driver
 from unstale.cache.entry import Entry
-from unstale.cache.jobs import Jobs
-from unstale.cache.link import KeyRequest, Link
-from unstale.cache.loading import Loading
+from unstale.cache.loading import LoadRunner
 from unstale.cache.observing import Reporter, log
 from unstale.cache.policy import DEFAULT_BUDGET_S, Policy
-from unstale.cache.read import Read
+from unstale.cache.read import KeyRequest, Read
 from unstale.errors import UnavailableError
 
 MAX_RECHECKS = 32
 # A short budget ends before even a healthy watermark has passed the reload.
 _MORE_LOOKS, _BETWEEN_LOOKS_S = 4, 0.5
 
-_random = random.SystemRandom()  # Leaves a seeded program's sequence alone.
+_random = random.SystemRandom()  # It leaves a seeded program's sequence alone.
 
 
 class Audit:
     def __init__(
-        self, driver: Driver, link: Link, loading: Loading, reporter: Reporter, rate: float
+        self, driver: Driver, backend: Backend, runner: LoadRunner, reporter: Reporter, rate: float
     ) -> None:
-        self._driver, self._link, self._loading = driver, link, loading
+        self._driver, self._backend, self._runner = driver, backend, runner
         self._reporter, self._rate = reporter, rate
         self._rechecks = Jobs(driver, MAX_RECHECKS)
 
     def samples(self, read: Read) -> bool:
-        """Within a snapshot or another loader, a reload may rightly see an older database."""
+        """Picks a share of reads. In a snapshot or a loader a reload may rightly see old data."""
         return read.may_use_background and _random.random() < self._rate
 
     async def check(self, served: Read, hits: Mapping[KeyRequest, Entry]) -> None:
-        """Reloads while the caller's connection and arguments are good. Raises no Exception."""
+        """Reloads now, while the caller's connection and arguments are good. It never fails."""
         policy = served.policy
-        due = [want for want, entry in hits.items() if self._is_old_enough(served, entry)]
-        wants = self._rechecks.would_take(due)
-        self._tell(policy, "skipped", len(due) - len(wants))
-        if not wants:
+        due = [request for request, entry in hits.items() if self._is_old_enough(served, entry)]
+        requests = self._rechecks.acceptable(due)
+        self._report(policy, "skipped", len(due) - len(requests))
+        if not requests:
             return
         try:
             with scope.Block(is_bypassed=True):
                 read = served.again()
-                if not await self._loading.run_if_idle(read, [want.key for want in wants]):
-                    self._tell(policy, "skipped", len(wants))
+                if not await self._runner.run_if_idle(read, [request.key for request in requests]):
+                    self._report(policy, "skipped", len(requests))
                     return
-            seen_to = self._link.reading.at_most(monotonic_us()) + read.skew
-            # Copies, because a look changes a want's header and a reload may be using it.
-            differing = [copy.copy(want) for want in wants if _differs(read, want, hits[want])]
+            seen_to_us = self._backend.clock.at_most(monotonic_us()) + read.terms.skew_us
+            # A look changes a request's header, which a reload may be using, so it gets copies.
+            differing = [
+                copy.copy(request) for request in requests if _differs(read, request, hits[request])
+            ]
         except Exception as error:
-            self._tell(policy, "failed", len(wants))
+            self._report(policy, "failed", len(requests))
             self._reporter.warn_once(f"auditing {policy.label} raised {type(error)}")
             return
-        self._tell(policy, "match", len(wants) - len(differing))
+        self._report(policy, "match", len(requests) - len(differing))
         budget_s = DEFAULT_BUDGET_S if policy.budget is None else policy.budget
-        wait_s = budget_s + policy.lag + read.skew / 1e6
-        taken = self._rechecks.start(differing, partial(self._recheck, policy, wait_s, seen_to))
-        self._tell(policy, "skipped", len(differing) - len(taken))
+        wait_s = budget_s + policy.lag + read.terms.skew_us / 1e6
+        taken = self._rechecks.start(differing, partial(self._recheck, policy, wait_s, seen_to_us))
+        self._report(policy, "skipped", len(differing) - len(taken))
 
     def _is_old_enough(self, read: Read, entry: Entry) -> bool:
-        """Until then, another replica may not have reached what the entry's load saw."""
-        lag = max(entry.lag, us(read.policy.lag))
-        return not lag or self._link.reading.at_least(read.begun) >= entry.began + lag + read.skew
+        """Says whether every replica has by now reached what the entry's load saw."""
+        lag_us = max(entry.lag_us, us(read.policy.lag))
+        now_us = self._backend.clock.at_least(read.called_us)
+        return not lag_us or now_us >= entry.began_us + lag_us + read.terms.skew_us
 
     async def _recheck(
-        self, policy: Policy, wait_s: float, seen_to: int, wants: Sequence[KeyRequest]
+        self, policy: Policy, wait_s: float, seen_to_us: int, requests: Sequence[KeyRequest]
     ) -> None:
         for pause_s in [wait_s, *[_BETWEEN_LOOKS_S] * _MORE_LOOKS]:
             await self._driver.sleep(pause_s)
             try:
-                if not (wants := await self._look(policy, seen_to, wants)):
+                if not (requests := await self._look(policy, seen_to_us, requests)):
                     return
             except UnavailableError:
-                self._tell(policy, "failed", len(wants))
+                self._report(policy, "failed", len(requests))
                 return
-        self._tell(policy, "unvouched", len(wants))
+        self._report(policy, "unvouched", len(requests))
 
     async def _look(
-        self, policy: Policy, seen_to: int, wants: Sequence[KeyRequest]
+        self, policy: Policy, seen_to_us: int, requests: Sequence[KeyRequest]
     ) -> list[KeyRequest]:
-        """Returns those that the watermark has yet to decide."""
-        headers = [want.header for want in wants]
-        entries = await self._link.read(wants, policy.source)
+        """Reports what the watermark has decided, and returns the other requests."""
+        headers = [request.header for request in requests]
+        entries = await self._backend.read(requests, policy.source)
         wrong, undecided = [], []
-        for want, header, entry in zip(wants, headers, entries, strict=True):
-            if entry is None or want.header != header or not entry.is_live(want.values):
-                self._tell(policy, "changed", 1)
-            elif entry.vouched_to(want.values, policy.source) >= seen_to:
-                wrong.append(want)
+        for request, header, entry in zip(requests, headers, entries, strict=True):
+            if entry is None or request.header != header or not entry.is_live(request.values):
+                self._report(policy, "changed", 1)
+            elif entry.vouched_to(request.values, policy.source) >= seen_to_us:
+                wrong.append(request)
             else:
-                undecided.append(want)
+                undecided.append(request)
         if wrong:
             log.warning(
                 "audit of %s: the entry %.256r%s differs from what its loader returns, and nothing "
@@ -108,18 +111,18 @@ class Audit:
                 wrong[0].key,
                 f" (and {len(wrong) - 1:,} more)" if wrong[1:] else "",
             )
-            self._tell(policy, "mismatch", len(wrong))
+            self._report(policy, "mismatch", len(wrong))
         return undecided
 
-    def _tell(self, policy: Policy, cause: str, count: int) -> None:
+    def _report(self, policy: Policy, cause: str, count: int) -> None:
         for _ in range(count):
-            self._reporter.tell("audit", policy.label, cause)
+            self._reporter.report("audit", policy.label, cause)
 
 
-def _differs(read: Read, want: KeyRequest, entry: Entry) -> bool:
-    """Both go through the codec, which may not give back what it got."""
-    payload = build.dumps(read, read.results[want.key])
+def _differs(read: Read, request: KeyRequest, entry: Entry) -> bool:
+    """Compares both values after a trip through the codec, which may not give back what it got."""
+    payload = read.dumps(read.results[request.key])
     if payload == entry.payload:
         return False
     cached, fresh = read.codec.loads(entry.payload), read.codec.loads(payload)
-    return not (cached == fresh or shapes.same(cached, fresh))
+    return not (cached == fresh or classes.same(cached, fresh))

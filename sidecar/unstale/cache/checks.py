@@ -1,11 +1,16 @@
 """Checks the arguments of the library's calls. Each error names the argument."""
 
+import functools
 import math
 import numbers
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Mapping
 from datetime import timedelta
 from typing import Any
 
+TagsByKey = Iterable[str] | Mapping[str, Iterable[str]] | Callable[[str], Iterable[str]]
+
+MAX_TAGS = 1000
+MAX_KEYS = 10_000
 _MAX_SECONDS = 10 * 365 * 86_400
 _TEXTS, _ITERABLES = (str, bytes), (list, tuple, Iterable)  # The abstract class is slow to ask.
 
@@ -62,3 +67,19 @@ def function(name: str, value: object) -> Callable[..., Any]:
     if not callable(value):
         raise TypeError(f"{name} must be a function, not {type(value).__name__}; do not call it")
     return value
+
+
+def tags_by_key(tags: TagsByKey) -> Callable[[str], list[str]]:
+    """Turns each form of `get_many`'s tags into a function that gives a key's checked tags."""
+    if callable(tags) or isinstance(tags, Mapping):
+        its = tags if callable(tags) else functools.partial(_listed_tags, tags)
+        return lambda key: texts("tags", its(key), MAX_TAGS)
+    shared = texts("tags", tags, MAX_TAGS)
+    return lambda _: shared
+
+
+def _listed_tags(tags: Mapping[str, Iterable[str]], key: str) -> object:
+    try:
+        return tags[key]
+    except KeyError:
+        raise ValueError(f"tags leaves out the key {key!r}; if it has none, give it []") from None

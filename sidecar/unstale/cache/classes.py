@@ -1,24 +1,29 @@
-"""Takes an instance apart and builds it again, if an annotation leads to its class.
-
-Stored data picks only among those classes, so nothing is imported.
-"""
+"""Looks inside users' classes: dataclasses, named tuples, structs and Pydantic models."""
 
 import dataclasses
 import ipaddress
+import math
 import typing
 from collections import Counter, OrderedDict
 from contextlib import suppress
+from datetime import datetime, time
+from decimal import Decimal
 from enum import Enum
 from pathlib import PurePath
 from typing import Any
 
-from unstale.cache import shapes
+import msgspec
 
 _MAPPINGS = (Counter, OrderedDict)
 _TEXT_MODULES = ("pydantic.networks", "pydantic_core._pydantic_core", ipaddress.__name__)
 
 
 class Classes:
+    """Takes an instance apart and builds it again, if an annotation leads to its class.
+
+    Stored data picks only among those classes, so nothing is imported.
+    """
+
     def __init__(self, annotation: object) -> None:
         self._by_name: dict[str, Any] = {}
         seen: dict[int, object] = {}  # It keeps each alive, so that no id is used twice.
@@ -31,7 +36,7 @@ class Classes:
                     self._by_name[_name(hint)] = hint
 
     def take_apart(self, value: Any) -> object:
-        """A list that `build` takes, or a text that its model will parse. Raises TypeError."""
+        """Returns a list for `build`, or a text for its model to parse. It may raise TypeError."""
         kind = type(value)
         if isinstance(value, PurePath) or kind.__module__ in _TEXT_MODULES:
             return str(value)
@@ -41,9 +46,9 @@ class Classes:
             return [name, value.value]
         if kind in _MAPPINGS:
             return [name, dict(value)]
-        if (fields := shapes.fields_of(value)) is None:
+        if (fields := fields_of(value)) is None:
             raise TypeError(kind.__name__)
-        if not shapes.is_model(kind):
+        if not is_model(kind):
             return [name, fields]
         for field, declared in kind.model_fields.items():
             if fields[field] is declared.default:  # A default need not pass validation.
@@ -54,7 +59,7 @@ class Classes:
         kind = self._by_name[name]
         if issubclass(kind, Enum) or kind in _MAPPINGS:
             return kind(parts)
-        if shapes.is_model(kind):
+        if is_model(kind):
             fields, were_set = parts
             given = fields["root"] if kind.__pydantic_root_model__ else fields
             model = kind.model_validate(given, by_alias=False, by_name=True)
@@ -75,11 +80,59 @@ def _name(kind: type) -> str:
 def _within(hint: Any) -> list[object]:
     if origin := typing.get_origin(hint):
         return [origin, *typing.get_args(hint)]
-    if not isinstance(hint, type):  # A literal, a `type` statement's alias, or a NewType.
+    if not isinstance(hint, type):  # It is a literal, a `type` statement's alias or a NewType.
         named = [getattr(hint, each, None) for each in ("__value__", "__supertype__")]
         return [type(hint)] if isinstance(hint, Enum) else named
-    if shapes.is_model(hint):
+    if is_model(hint):
         return [field.annotation for field in typing.cast(Any, hint).model_fields.values()]
     with suppress(NameError, TypeError):
         return list(typing.get_type_hints(hint).values())
     return []
+
+
+def is_model(kind: type) -> bool:
+    return hasattr(kind, "model_validate") and hasattr(kind, "model_fields")
+
+
+def fields_of(value: Any) -> dict[str, Any] | None:
+    """Returns the fields by name, one level deep, or None if the value's class declares none."""
+    kind = type(value)
+    if is_model(kind):
+        return {name: getattr(value, name) for name in kind.model_fields} | (
+            value.model_extra or {}
+        )
+    if dataclasses.is_dataclass(kind):
+        return {each.name: getattr(value, each.name) for each in dataclasses.fields(kind)}
+    if isinstance(value, msgspec.Struct):
+        return msgspec.structs.asdict(value)
+    if isinstance(value, tuple) and hasattr(kind, "_fields"):
+        return dict(zip(kind._fields, value, strict=True))
+    if hasattr(kind, "__attrs_attrs__"):
+        return {each.name: getattr(value, each.name) for each in kind.__attrs_attrs__}
+    return None
+
+
+def same(one: Any, other: Any) -> bool:
+    """Compares values, types and time zones at every depth. A NaN is the same as a NaN."""
+    if type(one) is not type(other):
+        return False
+    if one is None or isinstance(one, str | int | bytes):
+        return bool(one == other)
+    if isinstance(one, list | tuple):
+        return len(one) == len(other) and all(map(same, one, other))
+    if isinstance(one, dict | set | frozenset):
+        twins = {member: member for member in other}
+        return len(one) == len(other) and all(
+            member in twins
+            and same(member, twins[member])
+            and (not isinstance(one, dict) or same(one[member], other[member]))
+            for member in one
+        )
+    if isinstance(one, float | Decimal):
+        return bool(one == other) or (math.isnan(one) and math.isnan(other))
+    if isinstance(one, datetime | time):
+        zones = [getattr(each.tzinfo, "key", None) for each in (one, other)]
+        return bool(one == other) and zones[0] == zones[1] and one.utcoffset() == other.utcoffset()
+    if (fields := fields_of(one)) is not None:
+        return same(fields, fields_of(other))
+    return bool(one == other)

@@ -1,4 +1,4 @@
-"""Bounds on Redis's time, from a recent reading and a monotonic clock. Never the wall clock."""
+"""Bounds Redis's time from a recent reading and a monotonic clock, never from the wall clock."""
 
 import time
 from collections.abc import Callable
@@ -11,8 +11,9 @@ _now_ns: Callable[[], int] = (
     if hasattr(time, "CLOCK_BOOTTIME")
     else time.monotonic_ns
 )
-_MAX_DRIFT = 1000  # One part in this many, which is twice what NTP may slew.
+_MAX_DRIFT = 1000  # Clocks drift by at most one part in this many: twice what NTP may slew.
 TRUSTED_US = 1_000_000
+"""A read renews a reading that is this old."""
 
 
 def monotonic_us() -> int:
@@ -23,17 +24,19 @@ def us(seconds: float) -> int:
     return round(seconds * 1_000_000)
 
 
-class Reading(NamedTuple):
+class ClockReading(NamedTuple):
     """Redis read its clock somewhere between two moments of ours."""
 
     redis_us: int
-    asked: int
-    answered: int
+    asked_us: int
+    answered_us: int
 
-    def at_most(self, moment: int) -> int:
-        elapsed = moment - self.asked
-        return self.redis_us + elapsed + abs(elapsed) // _MAX_DRIFT + 1
+    def at_most(self, moment_us: int) -> int:
+        """Returns the latest time that Redis's clock can show at a moment of ours."""
+        elapsed_us = moment_us - self.asked_us
+        return self.redis_us + elapsed_us + abs(elapsed_us) // _MAX_DRIFT + 1
 
-    def at_least(self, moment: int) -> int:
-        elapsed = moment - self.answered
-        return self.redis_us + elapsed - abs(elapsed) // _MAX_DRIFT - 1
+    def at_least(self, moment_us: int) -> int:
+        """Returns the earliest time that Redis's clock can show at a moment of ours."""
+        elapsed_us = moment_us - self.answered_us
+        return self.redis_us + elapsed_us - abs(elapsed_us) // _MAX_DRIFT - 1

@@ -15,8 +15,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec.msgpack import Ext
 
-from unstale.cache import shapes
-from unstale.cache.classes import Classes
+from unstale.cache.classes import Classes, same
 
 _PLAIN, _TYPED, _BY_CLASS = b"p", b"t", b"c"
 _INSTANCE = 124
@@ -33,7 +32,7 @@ class Codec(Protocol):
 
 
 def codec_for(annotation: object) -> Codec:
-    """The codec of a decorated function with this return annotation, such as `list[Account]`."""
+    """Returns the codec of a function with this return annotation, such as `list[Account]`."""
     return Exact(lambda: annotation)
 
 
@@ -59,7 +58,7 @@ class Exact:
         for form in (self._typed, self._by_class):
             try:
                 again = self.loads(data := form(value))
-                if shapes.same(again, value) and again == value:
+                if same(again, value) and again == value:
                     return data
             except Exception as error:  # Validators raise anything, and may quote the value.
                 cause = cause or f" ({type(error).__name__})"
@@ -95,12 +94,12 @@ class Exact:
 
 
 def name_of(codec: Codec) -> str:
-    """An entry is read only by the kind of codec that wrote it."""
+    """Returns the name that an entry records, so that only the same kind of codec reads it."""
     return "" if isinstance(codec, Exact) else getattr(codec, "__name__", type(codec).__qualname__)
 
 
 def digest(value: object) -> str:
-    """The same in every process, whatever the order of a dict or a set."""
+    """Returns a hash that is the same in every process, whatever the order of a dict or a set."""
     return hashlib.blake2b(_pack(value, is_canonical=True), digest_size=16).hexdigest()
 
 
@@ -156,7 +155,7 @@ _DECODER: Any = msgspec.msgpack.Decoder(
 
 
 def _pack(root: object, *, is_canonical: bool = False, classes: Classes | None = None) -> bytes:
-    """MessagePack, with an extension for each type that it would turn into another."""
+    """Writes MessagePack, with an extension for each type that it would turn into another."""
 
     def wrap(value: Any) -> object:
         kind = type(value)
@@ -184,7 +183,7 @@ def _pack(root: object, *, is_canonical: bool = False, classes: Classes | None =
 
 
 def _fields(value: Any) -> object:
-    """One level only, so that the sets within stay sets."""
+    """Takes a value apart by one level only, so that the sets within stay sets."""
     if isinstance(value, Enum):
         return value.value
     if dataclasses.is_dataclass(value):

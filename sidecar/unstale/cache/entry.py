@@ -1,66 +1,74 @@
-"""A guarded entry as Redis holds it, and what can be said of it. Times are Redis's, in µs."""
+"""A guarded entry as Redis stores it, and the read rule that decides whether it may be served.
+
+Everything here is a pure function of its arguments. Times are by Redis's clock.
+"""
 
 import zlib
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 
 import msgspec
 
-from unstale.store import watermark
+from unstale.cache.clock import us
+from unstale.cache.policy import Policy
+from unstale.store import holds, watermark
 
 HEADER_BYTES = 18
 GONE = b""
-"""In place of a stamp that is known to have been deleted."""
+"""An entry records this for a stamp that is known to have been deleted. It matches no stamp."""
 
 Identity = tuple[str | None, ...]
-Held = Mapping[str, bytes | None]
-"""What one MGET found, by name within the layout."""
+Values = Mapping[str, bytes | None]
+"""Maps each name that one MGET asked a bucket for to its value, or to None if it was absent."""
 
 
 class Entry(msgspec.Struct, array_like=True, gc=False):
-    """Stored as an array: add fields only at the end, with defaults."""
+    """Redis stores the fields as an array, so add new ones only at the end, with defaults."""
 
     stamps: dict[str, bytes]
     sources: frozenset[str]
-    began: int
-    loaded_to: int
-    """By its load alone, it reflects every commit that finished before this."""
-    lag: int
+    began_us: int
+    loaded_to_us: int
+    """The load itself reflects every commit that finished before this time."""
+    lag_us: int
     is_doubtful: bool
     """A stamp was taken late, and may have been deleted while the load ran."""
-    expires: int
+    expires_us: int
     identity: Identity | None = None
-    """A decorated function's return type and arguments, for different ones can spell one key."""
+    """A decorated function records its return type and arguments, as two can spell one key."""
     codec: str = ""
     payload: bytes = b""
 
-    def is_live(self, held: Held) -> bool:
-        return self.stamps.items() <= held.items()
+    def is_live(self, values: Values) -> bool:
+        """Says whether every stamp still has the value that the load took."""
+        return self.stamps.items() <= values.items()
 
-    def vouched_to(self, held: Held, readers_sources: frozenset[str]) -> int:
-        """A live entry reflects every commit that finished before this."""
+    def vouched_to(self, values: Values, readers_sources: frozenset[str]) -> int:
+        """Returns the time, in µs, before which a live entry reflects every finished commit."""
         if self.is_doubtful:
-            return self.loaded_to
-        oldest = None
+            return self.loaded_to_us
+        # Calls of min() and max() here would add about 4% to each key of a batch that hits.
+        oldest_ms = None
         for source in self.sources | readers_sources:
-            mark = watermark.parse(held[watermark.name(source)])
-            if mark is None or self.lag > mark.settle_ms * 1000:
-                return self.loaded_to
-            if oldest is None or mark.at_ms < oldest:
-                oldest = mark.at_ms
-        return oldest * 1000 if oldest and oldest * 1000 > self.loaded_to else self.loaded_to
+            mark = watermark.parse(values[watermark.name(source)])
+            if mark is None or self.lag_us > mark.settle_ms * 1000:
+                return self.loaded_to_us
+            if oldest_ms is None or mark.at_ms < oldest_ms:
+                oldest_ms = mark.at_ms
+        oldest_us = (oldest_ms or 0) * 1000
+        return oldest_us if oldest_us > self.loaded_to_us else self.loaded_to_us
 
 
 _decode = msgspec.msgpack.Decoder(Entry).decode
 
 
 def encode(entry: Entry) -> bytes:
-    """The scripts read the header: the format's version, and when the load began."""
+    """Writes a header for the scripts (the format, and the load's start), a CRC and the fields."""
     body = msgspec.msgpack.encode(entry)
-    return b"u1%016d%b%b" % (entry.began, zlib.crc32(body).to_bytes(4), body)
+    return b"u1%016d%b%b" % (entry.began_us, zlib.crc32(body).to_bytes(4), body)
 
 
 def decode(stored: bytes) -> Entry | None:
-    """None for anything that `encode` did not write."""
+    """Returns None for anything that `encode` did not write."""
     body = memoryview(stored)[HEADER_BYTES + 4 :]
     if stored[:2] != b"u1" or not stored.startswith(zlib.crc32(body).to_bytes(4), HEADER_BYTES):
         return None
@@ -70,5 +78,85 @@ def decode(stored: bytes) -> Entry | None:
         return None
 
 
-def created(stamp: bytes) -> int:
-    return int(stamp.split()[0])
+class Terms(msgspec.Struct, gc=False):
+    """Says what one call asks of an entry."""
+
+    policy: Policy
+    start_us: int
+    """The call began no later than this."""
+    floor_us: int
+    """The answer must reflect every commit that finished before this time. See `floor_of`."""
+    skew_us: int
+    may_serve_stale: bool = False
+    """A call with a token, in a snapshot or in a loader may not, whatever its policy says."""
+    identity: Identity | None = None
+    codec: str = ""
+
+
+class Verdict(msgspec.Struct, gc=False):
+    cause: str
+    """This says why the promise forbids serving the entry. It is empty for a hit."""
+    fresh_to_us: int = 0
+    """An entry that may be served reflects every commit that finished before this time."""
+    may_be_stale: bool = False
+    """The policy's `stale` allows serving the entry despite the cause."""
+
+
+def floor_of(
+    start_us: int,
+    budget_s: float | None,
+    token_us: int | None = None,
+    snapshot_us: int | None = None,
+) -> int:
+    """Returns the time before which a call must reflect every finished commit.
+
+    Within a snapshot, the budget counts from the snapshot's start.
+    """
+    floor_us = 0 if budget_s is None else (snapshot_us or start_us) - us(budget_s)
+    if token_us is None:
+        return floor_us
+    # The commit that a token stands for has finished, whatever time the token claims.
+    return min(max(floor_us, token_us), start_us)
+
+
+def judge(
+    terms: Terms, declared: Set[str], entry: Entry | None, values: Values, is_stored: bool = False
+) -> Verdict:
+    """Applies the read rule of `docs/promise.md` to one entry.
+
+    `declared` names the stamps of the reader's key and tags. `values` must have the holds, the
+    entry's stamps, and the watermarks of the entry's and the reader's sources. `is_stored` says
+    that the entry's key has a value, which tells a corrupt entry from an absent one.
+    """
+    if stored_holds := values[holds.NAME]:
+        on_hold = holds.in_force(stored_holds, terms.start_us)
+        if any(name in declared or (entry and name in entry.stamps) for name in on_hold):
+            return Verdict("held")
+    if entry is None:
+        return Verdict("corrupt" if is_stored else "absent")
+    if (
+        not entry.stamps.keys() >= declared
+        or (terms.identity and entry.identity and terms.identity != entry.identity)
+        or entry.codec != terms.codec
+    ):
+        return Verdict("mismatch")
+
+    policy, start_us = terms.policy, terms.start_us
+    is_live = entry.is_live(values)
+    fresh_to_us = entry.vouched_to(values, policy.source) if is_live else entry.loaded_to_us
+    # An invalidated entry may still be served if it was loaded recently enough for this call:
+    # the call waited for that load, or its policy limits how often a key reloads.
+    is_usable = fresh_to_us >= terms.floor_us + terms.skew_us and (
+        is_live or entry.began_us >= start_us - us(policy.reload_interval)
+    )
+    if is_usable and entry.expires_us > start_us:
+        return Verdict("", fresh_to_us)
+
+    cause = "invalidated" if not is_live else "expired" if is_usable else "unvouched"
+    if not (policy.stale and terms.may_serve_stale):
+        return Verdict(cause)
+    # Nobody knows when a dead entry was invalidated, so its load is all that counts.
+    right_until_us = entry.expires_us
+    if policy.budget is not None or not is_live:
+        right_until_us = min(right_until_us, fresh_to_us + us(policy.budget or 0))
+    return Verdict(cause, fresh_to_us, start_us <= right_until_us + us(policy.stale))

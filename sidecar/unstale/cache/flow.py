@@ -1,4 +1,4 @@
-"""A guarded read, from the first look to the last wait."""
+"""Leads a guarded read from its first look at Redis to its last wait for another's load."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -7,29 +7,30 @@ import msgspec
 
 from unstale.cache import scope
 from unstale.cache.audit import Audit
-from unstale.cache.background import Background
+from unstale.cache.backend import Backend
+from unstale.cache.background import Reloader
 from unstale.cache.clock import monotonic_us, us
 from unstale.cache.drivers import Driver
-from unstale.cache.entry import Entry, Held
-from unstale.cache.filling import Filling
-from unstale.cache.gate import Limits
-from unstale.cache.link import KeyRequest, Link
-from unstale.cache.loading import Loading
+from unstale.cache.entry import Entry, Values, judge
+from unstale.cache.loading import Limits, LoadRunner
+from unstale.cache.miss import MissHandler
 from unstale.cache.observing import Reporter, log
 from unstale.cache.policy import NO_SOURCE, Policy
-from unstale.cache.read import Read
+from unstale.cache.read import KeyRequest, Read
 from unstale.errors import UnavailableError, UnstaleError
 from unstale.store import watermark
 from unstale.store.layout import Layout
 from unstale.store.names import Names
 
-# The load that is under way, the next one and their two entries. If none of them served a waiter,
-# later ones will not either: they fail, or cannot be stored.
-_MAX_OBSTACLES = 4
+# A waiter may meet the load that is under way, the next one and their two entries. If none of
+# them served it, later ones will not either: they fail, or cannot be stored.
+_MAX_CONFLICTS = 4
 _MIN_PAUSE_S, _MAX_PAUSE_S = 0.002, 0.1
 
 
 class Flow:
+    """Does the work of `Cache` and `AsyncCache`, as coroutines that either driver can run."""
+
     def __init__(
         self,
         driver: Driver,
@@ -40,21 +41,21 @@ class Flow:
         audit_rate: float,
     ) -> None:
         self._driver, self._reporter, self._has_redis = driver, reporter, has_redis
-        self._link = Link(driver, layout)
-        loading = Loading(driver, limits, reporter)
-        self._filling = Filling(driver, self._link, loading, reporter)
+        self._backend = Backend(driver, layout)
+        runner = LoadRunner(driver, limits, reporter)
+        self._misses = MissHandler(driver, self._backend, runner, reporter)
         self._audit = (
-            Audit(driver, self._link, loading, reporter, audit_rate) if audit_rate else None
+            Audit(driver, self._backend, runner, reporter, audit_rate) if audit_rate else None
         )
-        self._background = Background(driver, self._filling, reporter, limits.loads)
+        self._reloader = Reloader(driver, self._misses, reporter, limits.loads)
         self._sources_seen: set[str] = set()
 
-    async def get(self, read: Read, wants: Sequence[KeyRequest]) -> dict[str, Any]:
+    async def get(self, read: Read, requests: Sequence[KeyRequest]) -> dict[str, Any]:
         try:
             if not self._has_redis or read.scope.is_bypassed or read.policy.budget == 0:
-                await self._go_around(read, wants, "bypassed")
-            elif (missing := await self._look(read, wants, is_first=True)) is None:
-                await self._go_around(read, wants, "redis")
+                await self._bypass(read, requests, "bypassed")
+            elif (missing := await self._look(read, requests, is_first=True)) is None:
+                await self._bypass(read, requests, "redis")
             elif missing:
                 await self._fill(read, missing)
         except BaseException:
@@ -64,111 +65,120 @@ class Flow:
             raise
         return read.results
 
-    async def refresh(self, read: Read, want: KeyRequest) -> Any:
+    async def refresh(self, read: Read, request: KeyRequest) -> Any:
         # Every load under way may have begun before the commit. Without its stamp, it is born dead.
-        is_cached = self._has_redis and await self.invalidate(Names(keys={want.key}), read.policy)
+        is_cached = self._has_redis and await self.invalidate(
+            Names(keys={request.key}), read.policy
+        )
         await self._wait_out_lag(read)
         if is_cached and not read.scope.is_bypassed and read.policy.budget != 0:
-            await self._filling.fill(read, [want], lock_s=0)
+            await self._misses.fill(read, [request], lock_s=0)
         else:
-            await self._filling.load_only(read, [want])
-        return read.results[want.key]
+            await self._misses.load_only(read, [request])
+        return read.results[request.key]
 
     async def invalidate(self, names: Names, policy: Policy) -> bool:
         try:
             if self._has_redis and names:
-                await self._link.invalidate(names)
+                await self._backend.invalidate(names)
         except UnstaleError as error:
-            self._reporter.tell("redis_error", policy.label, "invalidate")
+            self._reporter.report("redis_error", policy.label, "invalidate")
             log.warning("could not invalidate, which is now left to the pipeline: %s", error)
             return False
         return True
 
     async def token(self, policy: Policy) -> str:
         try:
-            return scope.write_token(await self._link.now() + 1 if self._has_redis else scope.NOW)
+            return scope.write_token(
+                await self._backend.now_us() + 1 if self._has_redis else scope.NOW
+            )
         except UnavailableError:
-            self._reporter.tell("redis_error", policy.label, "token")
+            self._reporter.report("redis_error", policy.label, "token")
             return scope.write_token(scope.NOW)
 
     async def _look(
-        self, read: Read, wants: Sequence[KeyRequest], is_first: bool
+        self, read: Read, requests: Sequence[KeyRequest], is_first: bool
     ) -> list[KeyRequest] | None:
-        """Serves what it can, and returns the rest; or None if Redis has failed."""
-        policy, tell = read.policy, self._reporter.tell
+        """Serves what it can, and returns the rest. It returns None if Redis has failed."""
+        policy, report = read.policy, self._reporter.report
         try:
-            entries = await self._link.read(wants, policy.source)
+            entries = await self._backend.read(requests, policy.source)
             if not policy.source <= self._sources_seen and policy.budget is not None:
-                await self._warn_of_silent_sources(policy, wants[0].values)
+                await self._warn_of_silent_sources(policy, requests[0].values)
         except UnavailableError:
-            tell("redis_error", policy.label)
+            report("redis_error", policy.label)
             return None
         if is_first:
-            read.fix_floor(self._link.reading)
+            read.set_floor(self._backend.clock)
         missing, ageing = [], []
-        for want, entry in zip(wants, entries, strict=True):
-            verdict = read.judge(want, entry)
+        for request, entry in zip(requests, entries, strict=True):
+            verdict = judge(
+                read.terms, request.stamps, entry, request.values, request.header != b""
+            )
             cause, may_be_stale = verdict.cause, verdict.may_be_stale
             if entry and (may_be_stale or not cause):
                 try:
-                    read.results[want.key] = read.codec.loads(entry.payload)
+                    read.results[request.key] = read.codec.loads(entry.payload)
                 except Exception:
                     cause, may_be_stale = "corrupt", False
             if entry is None or (cause and not may_be_stale):
-                missing.append(want)
+                missing.append(request)
+                read.note_holds(request.values, cause)
                 if is_first:
-                    self._reporter.missed(want.key, policy.label, cause)
+                    self._reporter.missed(request.key, policy.label, cause)
                 continue
             if is_first or cause:
-                tell("stale" if cause else "hit", policy.label, cause)
+                report("stale" if cause else "hit", policy.label, cause)
             if read.outer:
-                sources, fresh_to = entry.sources | policy.source, verdict.fresh_to
-                inherited = msgspec.structs.replace(entry, loaded_to=fresh_to, sources=sources)
-                read.outer.inner.append((self._link.bucket(want), inherited))
+                sources, fresh_to_us = entry.sources | policy.source, verdict.fresh_to_us
+                inherited = msgspec.structs.replace(
+                    entry, loaded_to_us=fresh_to_us, sources=sources
+                )
+                read.outer.inner.append((self._backend.bucket(request), inherited))
             if cause or (policy.refresh_ahead and read.is_near_expiry(entry)):
-                ageing.append(want)
+                ageing.append(request)
         if ageing and read.may_use_background:
-            self._background.reload(read, ageing)
+            self._reloader.reload(read, ageing)
         if self._audit and is_first and self._audit.samples(read):
-            await self._audit.check(read, _live_hits(read, wants, entries))
+            await self._audit.check(read, _live_hits(read, requests, entries))
         return missing
 
     async def _fill(self, read: Read, missing: list[KeyRequest]) -> None:
-        """Single flight. A waiter reads again whenever there may be something new."""
+        """Loads, or waits for another's load and reads again whenever there may be a new entry."""
         await self._wait_out_lag(read)
-        lock_s, obstacles, waiting_since = read.policy.lock_ttl, set(), monotonic_us()
+        lock_s, conflicts, since_us = read.policy.lock_ttl, set(), monotonic_us()
         if read.is_held:
             lock_s = 0  # Nothing will be stored for a waiter.
-        while obstacle := await self._filling.fill(read, missing, lock_s):
-            obstacles.add(obstacle)
-            waited = monotonic_us() - waiting_since - read.queued
-            if obstacle.is_lock:
-                await self._driver.sleep(min(max(waited / 8e6, _MIN_PAUSE_S), _MAX_PAUSE_S))
+        while conflict := await self._misses.fill(read, missing, lock_s):
+            conflicts.add(conflict)
+            waited_us = monotonic_us() - since_us - read.queued_us
+            if conflict.is_lock:
+                await self._driver.sleep(min(max(waited_us / 8e6, _MIN_PAUSE_S), _MAX_PAUSE_S))
             else:
                 still_missing = await self._look(read, missing, is_first=False)
                 if still_missing == []:
                     return
                 missing = still_missing or missing
-            if len(obstacles) > _MAX_OBSTACLES or waited > 2 * us(lock_s):
+            if len(conflicts) > _MAX_CONFLICTS or waited_us > 2 * us(lock_s):
                 lock_s = 0
 
-    async def _go_around(self, read: Read, wants: Sequence[KeyRequest], cause: str) -> None:
-        for want in wants:
-            self._reporter.missed(want.key, read.policy.label, cause)
+    async def _bypass(self, read: Read, requests: Sequence[KeyRequest], cause: str) -> None:
+        for request in requests:
+            self._reporter.missed(request.key, read.policy.label, cause)
         if self._has_redis:
             await self._wait_out_lag(read)
-        await self._filling.load_only(read, wants)
+        await self._misses.load_only(read, requests)
 
     async def _wait_out_lag(self, read: Read) -> None:
-        if read.policy.lag and (wait_s := read.lag_wait_s(self._link.reading)) > 0:
+        if read.policy.lag and (wait_s := read.lag_wait_s(self._backend.clock)) > 0:
             await self._driver.sleep(wait_s)
 
-    async def _warn_of_silent_sources(self, policy: Policy, held: Held) -> None:
+    async def _warn_of_silent_sources(self, policy: Policy, values: Values) -> None:
         for source in policy.source - self._sources_seen:
             cost = "so each entry is loaded again once per budget"
             if source == NO_SOURCE:
                 self._reporter.warn_once(f"the cache has no source=, {cost}; or set budget=None")
-            elif held[watermark.name(source)] is None:
+            elif values[watermark.name(source)] is None:
                 self._reporter.warn_once(
                     f"no worker has reported a watermark for the source {source!r} to this Redis, "
                     f"{cost}; check its spelling, the namespace and the sidecar's /freshz"
@@ -177,13 +187,14 @@ class Flow:
 
 
 def _live_hits(
-    read: Read, wants: Sequence[KeyRequest], entries: Sequence[Entry | None]
+    read: Read, requests: Sequence[KeyRequest], entries: Sequence[Entry | None]
 ) -> dict[KeyRequest, Entry]:
+    """Returns the entries that were served within the promise, and whose stamps all match."""
     return {
-        want: entry
-        for want, entry in zip(wants, entries, strict=True)
+        request: entry
+        for request, entry in zip(requests, entries, strict=True)
         if entry
-        and want.key in read.results
-        and entry.is_live(want.values)
-        and not read.judge(want, entry).cause
+        and request.key in read.results
+        and entry.is_live(request.values)
+        and not judge(read.terms, request.stamps, entry, request.values).cause
     }

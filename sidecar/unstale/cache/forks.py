@@ -1,10 +1,12 @@
-"""A forked child has one thread, so what the others held or were doing must be forgotten."""
+"""A forked child has one thread, so it must forget the locks and the work of the others."""
 
 import os
 import weakref
 
 
 class ForkSafe:
+    """Calls `reset` when it is made, and again in every forked child."""
+
     def __init__(self) -> None:
         self.reset()
         _ALL.add(self)

@@ -1,4 +1,4 @@
-"""What a cache tells about itself."""
+"""Reports what a cache does to the user's observer and to the log."""
 
 import logging
 from collections.abc import Callable
@@ -15,13 +15,13 @@ Kind = Literal[
 
 
 class Observation(NamedTuple):
-    """One thing that happened. It never holds a key; `docs/guarded-reads.md` lists the causes."""
+    """Describes one event, and never names a key. `docs/guarded-reads.md` lists the causes."""
 
     kind: Kind
     label: str
     cause: str = ""
     seconds: float = 0.0
-    """Of a load."""
+    """A load took this long."""
 
 
 Observer = Callable[[Observation], None]
@@ -36,7 +36,7 @@ class Reporter(ForkSafe):
     def reset(self) -> None:
         self.misses = Frequent()
 
-    def tell(self, kind: Kind, label: str, cause: str = "", seconds: float = 0.0) -> None:
+    def report(self, kind: Kind, label: str, cause: str = "", seconds: float = 0.0) -> None:
         if self._observer is not None:
             try:
                 self._observer(Observation(kind, label, cause, seconds))
@@ -49,5 +49,5 @@ class Reporter(ForkSafe):
             log.warning("%s", message)
 
     def missed(self, key: str, label: str, cause: str) -> None:
-        self.tell("miss", label, cause)
+        self.report("miss", label, cause)
         self.misses.add([key])

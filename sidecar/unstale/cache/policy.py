@@ -1,4 +1,4 @@
-"""The options of a read. A cache gives their defaults, and a call or a function may change them."""
+"""Defines a read's options. A cache gives their defaults, and a call or a function changes them."""
 
 from collections.abc import Callable, Iterable, Mapping
 from difflib import get_close_matches
@@ -16,25 +16,25 @@ class Options(TypedDict, total=False):
     """Times are in seconds. `docs/strategies.md` says when to use which."""
 
     source: str | Iterable[str] | None
-    """The connectors, by their transforms' `source`, that capture what the loader reads."""
+    """Names the connectors, by their transforms' `source`, that capture what the loader reads."""
     budget: float | None
-    """How old a commit may be and still be missed. 0 always loads; None trusts the TTL."""
+    """A read may miss commits up to this old. 0 always loads; None trusts the TTL."""
     ttl: float
     lag: float
-    """How far behind the primary the loader's database may be."""
+    """The loader's database may be this far behind the primary."""
     jitter: float
-    """The largest share of the TTL that is cut off at random."""
+    """Up to this share of the TTL is cut off at random."""
     negative: Callable[[Any], bool]
-    """Tells the values that live only for `negative_ttl`. By default, None."""
+    """Picks the values that live only for `negative_ttl`. By default it picks None."""
     negative_ttl: float
     stale: float
-    """For how much longer a value may be served while it reloads. Outside the promise."""
+    """A value may be served this much longer while it reloads, which is outside the promise."""
     refresh_ahead: float
     """A hit this close to its expiry reloads in the background."""
     reload_interval: float
     """A key that keeps changing reloads at most this often."""
     lock_ttl: float
-    """How long one loader can keep others of its key waiting. 0 turns single flight off."""
+    """One loader keeps others of its key waiting at most this long. 0 turns single flight off."""
     codec: Codec | None
     version: str | int
     """Keeps deployments' entries apart. Invalidations reach all versions."""
@@ -47,6 +47,8 @@ def _is_none(value: object) -> bool:
 
 
 class Policy(NamedTuple):
+    """Has a checked value for each of the `Options`."""
+
     source: frozenset[str] = frozenset([NO_SOURCE])
     budget: float | None = DEFAULT_BUDGET_S
     ttl: float = 300.0
@@ -73,7 +75,7 @@ class Policy(NamedTuple):
         new = self._replace(**{name: _CHECKS[name](name, value) for name, value in options.items()})
         if (budget := new.budget) is not None:
             if "stale" not in options and (self.budget is None or budget < self.budget):
-                new = new._replace(stale=0.0)  # Who asks for a shorter budget means it.
+                new = new._replace(stale=0.0)  # Whoever asks for a shorter budget means it.
             if budget == 0 and new.stale:
                 raise ValueError("stale cannot go with budget=0, which always asks the source")
             if "reload_interval" in options and new.reload_interval > budget:

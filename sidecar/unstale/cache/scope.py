@@ -1,4 +1,4 @@
-"""What surrounds a read in this thread or task: a token, a transaction, an outer load."""
+"""Tracks what surrounds a read in this thread or task: a token, a transaction, an outer load."""
 
 import re
 from collections.abc import Set
@@ -12,50 +12,50 @@ from unstale.cache.entry import Entry
 from unstale.store.layout import Bucket
 
 NOW = 10**16 - 1
-"""As a time to be met: whenever the read begins."""
+"""As a token or a floor, this time stands for the moment when the read begins."""
 
 
 @dataclass(eq=False)
 class Load:
     """Collects what one running loader depends on. Several threads or tasks may append."""
 
-    needed: int
-    """Reads within it must reflect the commits that finished before this."""
+    floor_us: int
+    """Reads within it must reflect the commits that finished before this time."""
     slot: Any = None
     outer: "Load | None" = None
     locks: Set[str] = frozenset()
-    """The single-flight locks that are held until it ends."""
+    """The load owns these single-flight locks until it ends."""
     tags: list[str] = field(default_factory=list)
     inner: list[tuple[Bucket, Entry]] = field(default_factory=list)
     is_storable: bool = True
     is_running: bool = True
 
-    def holds_any(self, locks: Set[str]) -> bool:
-        """Itself, or through a load that it runs within."""
+    def owns_any_lock(self, locks: Set[str]) -> bool:
+        """Says whether this load, or one that it runs within, owns one of the locks."""
         if self.is_running and not self.locks.isdisjoint(locks):
             return True
-        return self.outer is not None and self.outer.holds_any(locks)
+        return self.outer is not None and self.outer.owns_any_lock(locks)
 
 
 @dataclass(eq=False)
 class Snapshot:
     """A task keeps the scope that it was started in, and may outlive the block."""
 
-    began: int
-    """By the monotonic clock."""
+    began_us: int
+    """The monotonic clock showed this when the outermost open block began."""
     outer: "Snapshot | None"
     is_open: bool = True
 
 
 class Scope(NamedTuple):
-    token: int | None = None
+    token_us: int | None = None
     snapshot: Snapshot | None = None
     is_bypassed: bool = False
     outer: Load | None = None
 
     @property
     def load(self) -> Load | None:
-        """A task that a loader started may outlive it."""
+        """Returns the outer load while it runs. A task that a loader started may outlive it."""
         return self.outer if self.outer and self.outer.is_running else None
 
     @property
@@ -71,7 +71,7 @@ current = _SCOPE.get
 
 
 class Block:
-    """For `with`, and for `async with`."""
+    """Changes the scope for the length of a `with` or an `async with` block."""
 
     def __init__(self, **changes: Any) -> None:
         self._changes = changes
@@ -79,11 +79,11 @@ class Block:
 
     def __enter__(self) -> None:
         scope, changes = current(), dict(self._changes)
-        if "token" in changes:
-            changes["token"] = latest(changes["token"], scope.token)
+        if "token_us" in changes:
+            changes["token_us"] = latest(changes["token_us"], scope.token_us)
         if "snapshot" in changes:
             outer = scope.open_snapshot
-            changes["snapshot"] = Snapshot(outer.began if outer else monotonic_us(), outer)
+            changes["snapshot"] = Snapshot(outer.began_us if outer else monotonic_us(), outer)
         if changes.get("is_bypassed") and scope.load:
             scope.load.is_storable = False
         self._undo.append((_SCOPE.set(scope._replace(**changes)), changes.get("snapshot")))
@@ -109,7 +109,7 @@ class Block:
 
 
 def depends_on(*tags: str) -> None:
-    """Inside a loader, adds tags that it found while loading. Elsewhere it does nothing."""
+    """Adds tags that a loader found while loading. Outside a loader it does nothing."""
     checked = checks.texts("the tags of depends_on", tags)
     if load := current().load:
         load.tags.extend(checked)

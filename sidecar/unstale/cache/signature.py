@@ -53,7 +53,7 @@ class Signature:
             )
 
     def return_type(self) -> object:
-        """Resolved late, for it may name a class that is defined after the function."""
+        """Resolves the annotation late, for it may name a class that is defined further down."""
         annotation = self._signature.return_annotation
         holder = SimpleNamespace(__annotations__={"return": annotation})
         names = getattr(inspect.unwrap(self._function), "__globals__", {})
@@ -71,7 +71,7 @@ class Signature:
         return key, [_spell(tag, arguments)[0] for tag in self._tags], (self._returns, *parts)
 
     def gives(self, names: tuple[str, list[str], Identity], args: Any, kwargs: Any) -> bool:
-        """Whether the arguments, which their owner may have changed, still give these names."""
+        """Says whether the arguments, which their owner may have changed, still give the names."""
         try:
             return self.names(args, kwargs) == names
         except Exception:
@@ -87,7 +87,7 @@ def _parameters(template: Template) -> set[str]:
 
 
 def _spell(template: Template, arguments: Mapping[str, Any]) -> tuple[str, Identity]:
-    """The name, and its parts with what spelling drops: "a " is not "a", nor None "null"."""
+    """Returns the name, and parts that keep what spelling drops, such as the space in "a "."""
     texts: list[str] = []
     parts: list[str | None] = []
     for placeholder in _arguments(template):

@@ -75,6 +75,13 @@ class Invalidator:
             await delete(key_by_key=True)
         return tally
 
+    async def run_to_end(self, names: Names) -> Tally:
+        """Also drains the tag sets that one run leaves unfinished, and returns the last tally."""
+        tally = await self.run(names)
+        while tally.unfinished and not tally.forbidden:
+            tally = await self.run(found=(tally.unfinished, ()))
+        return tally
+
     async def _delete(
         self,
         names: Names,
@@ -102,7 +109,7 @@ class Invalidator:
         while works := [work for work in works if last_pass or work.has_more]:
             token = secrets.token_hex(8)
             calls = [self._call(work, token, last_pass, itemize) for work in works]
-            replies = await self._router.send(calls, insist=True)
+            replies = await self._router.send(calls, despite_outage=True)
             for work, reply in zip(works, replies, strict=True):
                 _record(work, reply, tally)
                 if last_pass:

@@ -35,7 +35,9 @@ _NAMES_PER_ROUND = 256
 
 async def send_each(router: Router, commands: Sequence[tuple[Key, Any]], tally: Tally) -> list[Any]:
     """Each with its one key. 0 stands for a refusal that would come again at every try."""
-    replies = await router.ask([(slot_of(key), each) for key, each in commands], insist=True)
+    replies = await router.ask(
+        [(slot_of(key), each) for key, each in commands], despite_outage=True
+    )
     for (key, _), reply in zip(commands, replies, strict=True):
         if not isinstance(reply, Refusal):
             continue

@@ -29,16 +29,16 @@ class Keyspace:
         self.layout = layout
         try:
             topology = urls.topology(url)
-            self._lines = SingleConnections(topology, timeout_s)
-            self._router = Router(topology, self._lines)
+            self._connections = SingleConnections(topology, timeout_s)
+            self._router = Router(topology, self._connections)
             self._invalidator = Invalidator(self._router, layout, topology.buckets)
         except ValueError as error:
             raise InputError(str(error)) from None
         self.buckets, self.is_cluster = self._invalidator.buckets, bool(topology.buckets)
-        self.address = ",".join(topology.seeds) or self._lines.describe("")
+        self.address = ",".join(topology.seeds) or self._connections.describe("")
 
     def close(self) -> None:
-        self._lines.close()
+        self._connections.close()
 
     def each(self, commands: Sequence[Any]) -> list[Any]:
         """The replies to commands of one key each. A Refusal is returned in its reply's place."""
@@ -54,7 +54,7 @@ class Keyspace:
     def ask(self, primary: str, *command: Key | int) -> Any:
         (reply,) = run_blocking(self._router.send_to(primary, [command]))
         if isinstance(reply, Exception):
-            raise Refusal(self._lines.describe(primary), reply)
+            raise Refusal(self._connections.describe(primary), reply)
         return reply
 
     def info(self, primary: str, *sections: str) -> dict[str, str]:

@@ -44,6 +44,8 @@ class Layout:
 
 
 def bucket_of(key: str, buckets: list[Bucket]) -> Bucket:
+    if len(buckets) == 1:
+        return buckets[0]
     return buckets[zlib.crc32(key.encode()) % len(buckets)]
 
 

@@ -27,3 +27,8 @@ def of(key: str | None, tags: Sequence[str]) -> set[str]:
 def under(prefix: str) -> str:
     """The narrowest stamp that every name with this start depends on."""
     return PREFIX + "".join(f"{part}:" for part in prefix.split(":", DEPTH)[:-1])
+
+
+def created_us(stamp: bytes) -> int:
+    """Returns the time at which `lua/take.lua` gave a stamp this value."""
+    return int(stamp.split()[0])

@@ -1,6 +1,6 @@
-"""Reads what a sentinel or a cluster's node says of the primaries. Pure.
+"""Reads what a sentinel or a cluster's node says of the primaries.
 
-A ValueError means that another should be asked.
+A ValueError means that the router should ask another.
 """
 
 import re
@@ -8,13 +8,13 @@ from typing import Any
 
 from unstale.transport.wire import Command
 
-Map = tuple[list[int], list[str]]
-"""The first slot of each range, and its primary."""
+SlotMap = tuple[list[int], list[str]]
+"""A slot map lists the first slot of each range, and each range's primary."""
 
 OF_CLUSTER: list[Command] = [("CLUSTER", "INFO"), ("CLUSTER", "SLOTS")]
 
 
-def from_sentinel(reply: Any, service: str, told_by: str) -> Map:
+def from_sentinel(reply: Any, service: str, told_by: str) -> SlotMap:
     if isinstance(reply, Exception):
         is_unknown = "No such master" in str(reply)
         raise ValueError(f"this sentinel knows no service {service}" if is_unknown else reply)
@@ -25,8 +25,8 @@ def from_sentinel(reply: Any, service: str, told_by: str) -> Map:
     return [0], [primary]
 
 
-def from_cluster(info: Any, slots: Any, *, told_by: str) -> tuple[Map, list[str]]:
-    """Also returns every node, since a replica may be the only one left to ask."""
+def from_cluster(info: Any, slots: Any, *, told_by: str) -> tuple[SlotMap, list[str]]:
+    """Returns the slot map and every node, since a replica may be the only one left to ask."""
     for reply in (info, slots):
         if isinstance(reply, Exception):
             raise ValueError(reply)
@@ -43,7 +43,7 @@ def from_cluster(info: Any, slots: Any, *, told_by: str) -> tuple[Map, list[str]
 
 
 def address(host: str, port: int, *, told_by: str) -> str:
-    """No host means the one by which the node was reached. Empty for `?`, which is unknown."""
+    """Returns `host:port`, or nothing for the unknown host `?`. No host means `told_by`'s own."""
     if not re.fullmatch(r"[\w.:-]*", host):
         return ""
     host = f"[{host}]" if ":" in host else host or told_by.rpartition(":")[0]

@@ -1,4 +1,4 @@
-"""redis-py's connection pools, as unstale wants them."""
+"""Opens redis-py's connections, and sends commands on them without retrying or decoding."""
 
 from collections.abc import Sequence
 from typing import Any
@@ -14,7 +14,7 @@ from unstale.urls import Topology
 
 
 def from_url(pool_class: Any, retry_class: Any, url: str, timeout_s: float) -> Any:
-    """It gives bytes, never retries, and connects late. Raises ValueError for a bad option."""
+    """Makes a pool that gives bytes, never retries and connects late, or raises ValueError."""
     try:
         pool = pool_class.from_url(
             url,
@@ -32,7 +32,7 @@ def from_url(pool_class: Any, retry_class: Any, url: str, timeout_s: float) -> A
 
 
 def address_of(pool: Any) -> str:
-    """Without the password."""
+    """Returns the server's address for messages, without the password."""
     where = pool.connection_kwargs
     return str(where.get("path") or f"{where.get('host')}:{where.get('port', 6379)}")
 
@@ -42,7 +42,7 @@ def pack(commands: Sequence[Any]) -> bytes:
 
 
 def exchange(connection: Any, commands: Sequence[Any]) -> list[Any]:
-    """One round trip on a blocking connection. A refusal takes the place of its reply."""
+    """Makes one round trip on a blocking connection. A refusal takes the place of its reply."""
     replies = []
     try:
         connection.send_packed_command([pack(commands)])
@@ -60,38 +60,43 @@ def exchange(connection: Any, commands: Sequence[Any]) -> list[Any]:
 
 
 def was_demoted(replies: list[Any]) -> bool:
-    """If so, a new connection to the same name may lead to the new primary."""
+    """Says whether a replica answered. A new connection may then lead to the new primary."""
     return redis.ReadOnlyError in map(type, replies)
 
 
 class SingleConnections:
-    """A connection that broke while idle fails its next use, so its user learns of each break."""
+    """Keeps one connection to each server, for one thread.
+
+    A connection that broke while idle fails its next use, so the thread learns of every break.
+    """
 
     def __init__(self, topology: Topology, timeout_s: float) -> None:
         """Raises ValueError for a bad option."""
         self._topology, self._timeout_s = topology, timeout_s
-        self._lines: dict[str, tuple[Any, str]] = {}
-        self._line(topology.example)
+        self._connections: dict[str, tuple[Any, str]] = {}
+        self._connection(topology.example)
 
     def describe(self, address: str) -> str:
-        return self._line(address)[1]
+        return self._connection(address)[1]
 
     def close(self) -> None:
-        for connection, _ in self._lines.values():
+        for connection, _ in self._connections.values():
             connection.disconnect()
 
-    async def send(self, address: str, commands: Sequence[Command], insist: bool) -> list[Any]:
-        connection, described = self._line(address)
+    async def send(
+        self, address: str, commands: Sequence[Command], despite_outage: bool
+    ) -> list[Any]:
+        connection, described = self._connection(address)
         try:
             return exchange(connection, commands)
         except (redis.RedisError, OSError) as error:
             self.close()  # If Redis closed one for being idle, it has closed the others too.
             raise UnavailableError("Redis", described, error) from error
 
-    def _line(self, address: str) -> tuple[Any, str]:
-        if address not in self._lines:
+    def _connection(self, address: str) -> tuple[Any, str]:
+        if address not in self._connections:
             url = self._topology.url(address)
             pool = from_url(redis.ConnectionPool, Retry, url, self._timeout_s)
             settings = pool.connection_kwargs | {"protocol": 2}  # A hash then comes as a list.
-            self._lines[address] = pool.connection_class(**settings), address_of(pool)
-        return self._lines[address]
+            self._connections[address] = pool.connection_class(**settings), address_of(pool)
+        return self._connections[address]

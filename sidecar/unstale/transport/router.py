@@ -14,12 +14,12 @@ from typing import Any, Protocol
 
 from unstale.errors import UnavailableError
 from unstale.transport import discovery, wire
-from unstale.transport.discovery import Map
+from unstale.transport.discovery import SlotMap
 from unstale.transport.wire import Command
 from unstale.urls import Topology
 
 Call = tuple[int, Command]
-"""A slot, which only a cluster minds, and a command."""
+"""A call pairs a command with its slot, which only a cluster minds."""
 
 _ASK_EVERY_S = 0.25
 _ROUNDS = 4  # A command may be moved, then asked for elsewhere, and there lack its script.
@@ -27,13 +27,17 @@ _NOT_ITS_PRIMARY = ("MOVED", "READONLY", "CLUSTERDOWN", "MASTERDOWN", "NOREPLICA
 
 
 class Transport(Protocol):
-    def send(self, address: str, commands: Sequence[Command], insist: bool) -> Awaitable[list[Any]]:
-        """One round trip. A refusal is among the replies; a break raises UnavailableError."""
+    def send(
+        self, address: str, commands: Sequence[Command], despite_outage: bool
+    ) -> Awaitable[list[Any]]:
+        """Makes one round trip. A refusal is among the replies; a break raises UnavailableError."""
 
     def describe(self, address: str) -> str: ...
 
 
 class Refusal(UnavailableError):  # noqa: N818
+    """Redis answered a command with an error."""
+
     def __init__(self, address: str, cause: Exception) -> None:
         self.code = _code(cause) or "ERR"
         words = str(cause).removeprefix(f"{self.code} ").partition(", with args")[0]
@@ -48,37 +52,40 @@ class Router:
     def __init__(self, topology: Topology, transport: Transport) -> None:
         self._topology, self._transport = topology, transport
         self._known = list(topology.seeds)
-        self._map: Map = ([], []) if topology.seeds else ([0], [""])
+        self._map: SlotMap = ([], []) if topology.seeds else ([0], [""])
         self._is_doubted = bool(topology.seeds)
-        self._ask_at = 0.0
+        self._ask_at_s = 0.0
 
     @property
     def ranges(self) -> list[tuple[int, str]]:
         return list(zip(*self._map, strict=True))
 
-    async def send(self, calls: Sequence[Call], *, insist: bool = False) -> list[Any]:
-        """Raises UnavailableError, also for a refusal. `insist` tries a server that just failed."""
-        replies = await self.ask(calls, insist=insist)
+    async def send(self, calls: Sequence[Call], *, despite_outage: bool = False) -> list[Any]:
+        """Returns the replies, or raises UnavailableError, also for a refusal.
+
+        With `despite_outage` it tries even a server that failed a moment ago.
+        """
+        replies = await self.ask(calls, despite_outage=despite_outage)
         for reply in replies:
             if isinstance(reply, Refusal):
                 raise reply
         return replies
 
     async def fetch(self, calls: Sequence[Call]) -> list[Any]:
-        """`send`, for one or two reads in each bucket. It spares a single Redis the routing."""
+        """Sends one or two reads for each bucket, and spares a single Redis the routing."""
         if not self._known:
             replies = await self._transport.send("", [command for _, command in calls], False)
             if not isinstance(replies[0], Exception) and not isinstance(replies[-1], Exception):
                 return replies
         return await self.send(calls)
 
-    async def ask(self, calls: Sequence[Call], *, insist: bool = False) -> list[Any]:
-        """Like `send`, but a Refusal takes its reply's place. It repeats only what never ran."""
+    async def ask(self, calls: Sequence[Call], *, despite_outage: bool = False) -> list[Any]:
+        """Returns the replies, with a Refusal for each error. It repeats only what never ran."""
         if self._is_doubted:
-            await self._update(insist)
+            await self._update_map(despite_outage)
         starts, owners = self._map
         replies: list[Any] = [None] * len(calls)
-        # By server: a call's place, and what must be sent just before it.
+        # This maps each server to its calls' places, and to what must be sent just before each.
         due: dict[str, list[tuple[int, tuple[Command, ...]]]] = defaultdict(list)
         for place, (slot, _) in enumerate(calls):
             due[owners[bisect_right(starts, slot) - 1]].append((place, ()))
@@ -86,7 +93,7 @@ class Router:
             sent, due = due, defaultdict(list)
             for address, its in sent.items():
                 commands = [each for place, first in its for each in (*first, calls[place][1])]
-                answers = iter(await self.send_to(address, commands, insist=insist))
+                answers = iter(await self.send_to(address, commands, despite_outage=despite_outage))
                 loads: set[Command] = set()
                 for place, first in its:
                     *_, replies[place] = islice(answers, len(first) + 1)
@@ -105,15 +112,15 @@ class Router:
             if not due:
                 break
             if self._is_doubted:
-                await self._update(insist, is_midway=True)
+                await self._update_map(despite_outage, is_midway=True)
         return replies
 
     async def send_to(
-        self, address: str, commands: Sequence[Command], *, insist: bool = False
+        self, address: str, commands: Sequence[Command], *, despite_outage: bool = False
     ) -> list[Any]:
-        """To one server, whatever it answers."""
+        """Sends to one server, and returns whatever it answers."""
         try:
-            replies = await self._transport.send(address, commands, insist)
+            replies = await self._transport.send(address, commands, despite_outage)
         except UnavailableError:
             self._doubt()
             raise
@@ -122,24 +129,24 @@ class Router:
         return replies
 
     async def primaries(self) -> list[str]:
-        """As they are now."""
+        """Returns the addresses of the primaries as they are now."""
         if self._topology.buckets or self._is_doubted:
-            self._ask_at = 0.0
-            await self._update(insist=True)
+            self._ask_at_s = 0.0
+            await self._update_map(despite_outage=True)
         return list(dict.fromkeys(self._map[1]))
 
     def _doubt(self) -> None:
         self._is_doubted = bool(self._known)
 
-    async def _update(self, insist: bool, *, is_midway: bool = False) -> None:
-        """If nobody answers, the last map may still be right."""
+    async def _update_map(self, despite_outage: bool, *, is_midway: bool = False) -> None:
+        """Asks who the primaries are. If nobody answers, it keeps a map that may still be right."""
         before = set(self._map[1])
-        if before and not is_midway and time.monotonic() < self._ask_at:
+        if before and not is_midway and time.monotonic() < self._ask_at_s:
             return
-        self._ask_at = time.monotonic() + _ASK_EVERY_S
+        self._ask_at_s = time.monotonic() + _ASK_EVERY_S
         for address in tuple(self._known):
             try:
-                self._map, nodes = await self._fetch(address, insist)
+                self._map, nodes = await self._fetch_map(address, despite_outage)
                 break
             except UnavailableError as error:
                 failure = error
@@ -159,10 +166,10 @@ class Router:
     def _ask_last(self, address: str) -> None:
         self._known = [*(each for each in self._known if each != address), address]
 
-    async def _fetch(self, address: str, insist: bool) -> tuple[Map, list[str]]:
+    async def _fetch_map(self, address: str, despite_outage: bool) -> tuple[SlotMap, list[str]]:
         service = self._topology.service
         questions = [("SENTINEL", "MASTER", service)] if service else discovery.OF_CLUSTER
-        replies = await self._transport.send(address, questions, insist)
+        replies = await self._transport.send(address, questions, despite_outage)
         try:
             if service:
                 return discovery.from_sentinel(replies[0], service, address), []
@@ -172,5 +179,5 @@ class Router:
 
 
 def _code(reply: object) -> str | None:
-    """Of a refusal, as redis-py records it."""
+    """Returns a refusal's error code, as redis-py records it."""
     return getattr(reply, "status_code", None)

@@ -1,4 +1,4 @@
-"""Commands as they go to Redis, and how blocking code shares coroutines with asyncio."""
+"""Spells commands for Redis, and lets blocking code share coroutines with asyncio."""
 
 import hashlib
 from collections.abc import Coroutine, Iterable, Sequence
@@ -15,7 +15,7 @@ _SCRIPTS: dict[object, str] = {}
 
 
 def script(name: str, keys: Sequence[Key], arguments: Iterable[Key | int]) -> Command:
-    """A call of one of the files in `lua/`."""
+    """Returns a call of one of the files in `lua/`."""
     return ("EVALSHA", _sha(name), len(keys), *keys, *arguments)
 
 

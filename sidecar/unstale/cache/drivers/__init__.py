@@ -1,11 +1,11 @@
-"""All that differs between threads and asyncio.
+"""A driver does all that differs between threads and asyncio.
 
 The flow is written as coroutines. The blocking driver's never suspend, so one `send(None)` runs the
 flow to its end without an event loop.
 
-Both take connections straight from redis-py's pool. That spares a hit much of the client's cost,
-and no command is retried or decoded. A user's client still retries *connecting* as it was told to,
-so one try can take many timeouts.
+Both drivers take connections straight from redis-py's pool. That spares a hit much of the client's
+cost, and no command is retried or decoded. A user's client still retries *connecting* as it was
+told to, so one try can take many timeouts.
 """
 
 from collections.abc import Callable, Coroutine, Sequence
@@ -22,8 +22,10 @@ Work = Coroutine[Any, Any, None]
 class Driver(Protocol):
     topology: Topology
 
-    async def send(self, address: str, commands: Sequence[Command], insist: bool) -> list[Any]:
-        """As a router's transport. During an outage it raises at once, unless `insist`."""
+    async def send(
+        self, address: str, commands: Sequence[Command], despite_outage: bool
+    ) -> list[Any]:
+        """Makes one round trip. During an outage it raises at once, unless `despite_outage`."""
 
     def describe(self, address: str) -> str: ...
 
@@ -32,17 +34,17 @@ class Driver(Protocol):
     async def sleep(self, seconds: float) -> None: ...
 
     async def wait(self, future: Future[None], seconds: float) -> None:
-        """Until it is done, or for at most that long."""
+        """Waits until the future is done, or for at most that long."""
 
     async def shield(self, work: Work) -> None:
-        """Finishes it even if the caller is cancelled."""
+        """Finishes the work even if the caller is cancelled."""
 
     def spawn(self, work: Callable[[], Work], ended: Callable[[], None]) -> None:
-        """In the background, in a copy of this context. `ended` is called even if it never runs."""
+        """Starts the work in a copy of this context. It calls `ended` even if that never runs."""
 
 
 def topology_of(server: object, client_class: Any) -> Topology:
-    """A client knows its own way to its one primary."""
+    """Reads a URL's topology. A client counts as one server, as it finds its primary itself."""
     if isinstance(server, str):
         return urls.topology(server)
     if not isinstance(server, client_class | None):

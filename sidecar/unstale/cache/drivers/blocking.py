@@ -1,4 +1,4 @@
-"""The driver for threads."""
+"""Drives the flow for `Cache`, on the caller's thread."""
 
 import concurrent.futures
 import contextvars
@@ -12,8 +12,7 @@ import redis
 from redis.retry import Retry
 
 from unstale.cache.drivers import Work, topology_of
-from unstale.cache.drivers.outage import FAILURES, Outage
-from unstale.cache.drivers.warm import Warm
+from unstale.cache.drivers.connections import FAILURES, IdleConnections, OutageGuard
 from unstale.transport import pools
 from unstale.transport.wire import Command, run_blocking
 
@@ -23,7 +22,7 @@ class BlockingDriver:
         self.topology = topology_of(server, redis.Redis)
         self._server: Any = server  # A client that is collected closes its pool.
         self._timeout_s, self._is_ours = timeout_s, isinstance(server, str)
-        self._nodes: dict[str, tuple[Any, Warm, Outage]] = {}
+        self._nodes: dict[str, tuple[Any, IdleConnections, OutageGuard]] = {}
         if server:
             self._attach(self.topology.example)  # A bad option is an error now.
 
@@ -34,11 +33,13 @@ class BlockingDriver:
     def describe(self, address: str) -> str:
         return self._nodes[address][2].address
 
-    async def send(self, address: str, commands: Sequence[Command], insist: bool) -> list[Any]:
-        pool, warm, outage = self._nodes.get(address) or self._attach(address)
-        is_probe = outage.check(insist)
+    async def send(
+        self, address: str, commands: Sequence[Command], despite_outage: bool
+    ) -> list[Any]:
+        pool, idle, outage = self._nodes.get(address) or self._attach(address)
+        is_probe = outage.check(despite_outage)
         try:
-            replies = self._exchange(pool, warm, commands)
+            replies = self._exchange(pool, idle, commands)
         except FAILURES as error:
             raise outage.failed(error) from None
         finally:
@@ -75,16 +76,16 @@ class BlockingDriver:
         except RuntimeError:  # No thread is to be had, which need not fail a hit.
             ended()
 
-    def _attach(self, address: str) -> tuple[Any, Warm, Outage]:
+    def _attach(self, address: str) -> tuple[Any, IdleConnections, OutageGuard]:
         if self._is_ours:
             url = self.topology.url(address)
             pool = pools.from_url(redis.ConnectionPool, Retry, url, self._timeout_s)
         else:
             pool = self._server.connection_pool
-        return self._nodes.setdefault(address, (pool, Warm(), Outage(pool)))
+        return self._nodes.setdefault(address, (pool, IdleConnections(), OutageGuard(pool)))
 
-    def _exchange(self, pool: Any, warm: Warm, commands: Sequence[Command]) -> list[Any]:
-        connection, is_warm = warm.take()
+    def _exchange(self, pool: Any, idle: IdleConnections, commands: Sequence[Command]) -> list[Any]:
+        connection, is_warm = idle.take()
         if not is_warm:
             if connection:
                 pool.release(connection)
@@ -94,5 +95,5 @@ class BlockingDriver:
         except BaseException:
             pool.release(connection)
             raise
-        (warm.keep if self._is_ours else pool.release)(connection)
+        (idle.keep if self._is_ours else pool.release)(connection)
         return replies

@@ -1,4 +1,4 @@
-"""The driver for asyncio."""
+"""Drives the flow for `AsyncCache`, on the caller's event loop."""
 
 import asyncio
 import inspect
@@ -10,8 +10,7 @@ import redis.asyncio
 from redis.asyncio.retry import Retry
 
 from unstale.cache.drivers import Work, topology_of
-from unstale.cache.drivers.outage import FAILURES, Outage
-from unstale.cache.drivers.warm import Warm
+from unstale.cache.drivers.connections import FAILURES, IdleConnections, OutageGuard
 from unstale.transport import pools
 from unstale.transport.wire import Command
 
@@ -25,7 +24,7 @@ class EventedDriver:
         self.topology = topology_of(server, redis.asyncio.Redis)
         self._server: Any = server
         self._timeout_s = timeout_s
-        self._outages: dict[str, Outage] = {}
+        self._outages: dict[str, OutageGuard] = {}
         self._nodes: dict[tuple[asyncio.AbstractEventLoop, str], _Connections] = {}
         if server:
             self._open(self.topology.example)  # A bad option is an error now.
@@ -44,12 +43,14 @@ class EventedDriver:
     def describe(self, address: str) -> str:
         return self._outages[address].address
 
-    async def send(self, address: str, commands: Sequence[Command], insist: bool) -> list[Any]:
+    async def send(
+        self, address: str, commands: Sequence[Command], despite_outage: bool
+    ) -> list[Any]:
         loop = asyncio.get_running_loop()
         connections = self._nodes.get((loop, address)) or self._attach(loop, address)
         outage = self._outages[address]
         async with connections.turns:
-            is_probe = outage.check(insist)
+            is_probe = outage.check(despite_outage)
             try:
                 replies = await connections.exchange(commands)
             except FAILURES as error:
@@ -79,7 +80,7 @@ class EventedDriver:
 
     def _start(self, work: Work) -> asyncio.Task[None]:
         task = asyncio.create_task(work)
-        self._tasks.add(task)  # The loop holds its tasks only weakly.
+        self._tasks.add(task)  # The loop refers to its tasks only weakly.
         task.add_done_callback(self._tasks.discard)
         return task
 
@@ -93,17 +94,17 @@ class EventedDriver:
         for closed in [each for each in tuple(self._nodes) if each[0].is_closed()]:
             self._nodes.pop(closed, None)
         connections = _Connections(self._open(address), is_ours=isinstance(self._server, str))
-        self._outages.setdefault(address, Outage(connections.pool))
+        self._outages.setdefault(address, OutageGuard(connections.pool))
         return self._nodes.setdefault((loop, address), connections)
 
 
 class _Connections:
     def __init__(self, pool: Any, *, is_ours: bool) -> None:
-        self.pool, self._is_ours, self._warm = pool, is_ours, Warm()
+        self.pool, self._is_ours, self._idle = pool, is_ours, IdleConnections()
         self.turns = asyncio.Semaphore(min(_MAX_CONNECTIONS, pool.max_connections))
 
     async def exchange(self, commands: Sequence[Command]) -> list[Any]:
-        connection, is_warm = self._warm.take()
+        connection, is_warm = self._idle.take()
         if not is_warm:
             if connection:
                 await self.pool.release(connection)
@@ -123,7 +124,7 @@ class _Connections:
             await self.pool.release(connection)
             raise
         if self._is_ours:
-            self._warm.keep(connection)
+            self._idle.keep(connection)
         else:
             await self.pool.release(connection)
         return replies

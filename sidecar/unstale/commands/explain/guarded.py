@@ -39,9 +39,9 @@ def describe(key: str, seen: Snapshot) -> Stored | None:
         return None
     marks = {each: watermark.parse(seen.held[watermark.name(each)]) for each in _sources(entry)}
     return Stored(
-        loaded_ms=entry.began // 1000,
-        age_s=_seconds(seen.now_us - entry.began),
-        expires_in_s=_seconds(entry.expires - seen.now_us),
+        loaded_ms=entry.began_us // 1000,
+        age_s=_seconds(seen.now_us - entry.began_us),
+        expires_in_s=_seconds(entry.expires_us - seen.now_us),
         value_bytes=len(entry.payload),
         sources=list(marks),
         tags=_named(entry, stamps.TAG),
@@ -79,7 +79,7 @@ def judge(seen: Snapshot, wanted: Collection[str], budget_s: float) -> Verdict:
     if fresh_to < seen.now_us - us(budget_s) + _CLOCK_SKEW_US:
         why = f"{known}, too long for a budget of {budget_s:g} s; {_why_unvouched(entry, seen)}"
         return Verdict(False, "unvouched", why)
-    if entry.expires <= seen.now_us:
+    if entry.expires_us <= seen.now_us:
         return Verdict(False, "expired", "its TTL has passed")
     return Verdict(True, None, f"every stamp matches, and {known} (budget {budget_s:g} s)")
 
@@ -93,7 +93,7 @@ def _why_unvouched(entry: Entry, seen: Snapshot) -> str:
             return "it was cached without source=, so no watermark vouches for it"
         if (mark := watermark.parse(seen.held[watermark.name(source)])) is None:
             return f"{source} has no watermark"
-        if entry.lag > mark.settle_ms * 1000:
+        if entry.lag_us > mark.settle_ms * 1000:
             return f"its lag is above the worker's settle of {mark.settle_ms / 1000:g} s"
         oldest.append((mark.at_ms, source))
     return f"the watermark of {min(oldest)[1]} is behind (see unstale status)"

@@ -6,7 +6,7 @@ from typing import NamedTuple
 from urllib.parse import unquote
 
 from unstale.cache import entry as entries
-from unstale.cache.entry import Entry, Held
+from unstale.cache.entry import Entry, Values
 from unstale.store import holds, watermark
 from unstale.store.client import Store
 from unstale.store.keyspace import PAGE, literal
@@ -23,7 +23,7 @@ class Snapshot(NamedTuple):
     now_us: int
     is_stored: bool
     entry: Entry | None
-    held: Held
+    held: Values
     holds: dict[str, int]
     """Those in force, by prefix stamp, with their ends in milliseconds."""
 

@@ -7,8 +7,8 @@ from collections.abc import Collection, Iterator, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
-from unstale.cache.link import KeyRequest
 from unstale.cache.policy import Policy
+from unstale.cache.read import KeyRequest
 from unstale.commands.explain import guarded, rules
 from unstale.commands.explain.guarded import Stored, Verdict
 from unstale.commands.explain.inspection import SCAN_LIMIT, Inspection
@@ -97,7 +97,7 @@ def explain_key(
     redis = Inspection(settings.redis_url, settings.layout)
     spellings = list(rules.in_files(transforms) if transforms else rules.announced(redis.covers()))
     request = KeyRequest(key, given_tags, Policy().changed({"version": version}).version)
-    seen = redis.snapshot(key, request.entry, request.stamps)
+    seen = redis.snapshot(key, request.entry_name, request.stamps)
     entry = guarded.describe(key, seen)
     keys = {key, *(entry.inner_keys if entry else ())}
     tags = {*given_tags, *(entry.tags if entry else ())}

@@ -1,0 +1,203 @@
+"""Sends every command that the library has for Redis."""
+
+import math
+from collections import defaultdict
+from collections.abc import Iterable, Mapping, Sequence
+from contextlib import suppress
+from itertools import groupby
+from typing import Any, NamedTuple
+
+from unstale.cache import entry as entries
+from unstale.cache.clock import TRUSTED_US, ClockReading, monotonic_us
+from unstale.cache.drivers import Driver
+from unstale.cache.entry import Entry
+from unstale.cache.read import KeyRequest
+from unstale.errors import UnavailableError, UnstaleError
+from unstale.store import holds, watermark
+from unstale.store.invalidation import Invalidator
+from unstale.store.layout import Bucket, Layout, bucket_of
+from unstale.store.names import Names
+from unstale.transport import wire
+from unstale.transport.router import Call, Router
+
+# Stamps outlive an entry by this much, so that its next load finds them older than itself.
+_STAMP_MARGIN_MS = 60_000
+
+
+class TakenStamps(NamedTuple):
+    """A load begins with these: Redis's time, and the stamps of each request in order."""
+
+    clock: ClockReading
+    stamps: list[dict[str, bytes]]
+
+
+class Conflict(NamedTuple):
+    """Another load got there first: it owns a lock, or it has stored a new entry."""
+
+    is_lock: bool
+    rival: bytes
+    """The lock's owner or the entry's header tells one conflict from the next."""
+
+
+class Backend:
+    """Reads and writes entries, stamps and locks. Each method may raise UnavailableError."""
+
+    def __init__(self, driver: Driver, layout: Layout) -> None:
+        self._router = Router(driver.topology, driver)
+        self._invalidator = Invalidator(self._router, layout, driver.topology.buckets)
+        self.buckets = self._invalidator.buckets
+        self.clock = ClockReading(0, -TRUSTED_US, 0)
+
+    def bucket(self, request: KeyRequest) -> Bucket:
+        return bucket_of(request.key, self.buckets)
+
+    async def read(
+        self, requests: Sequence[KeyRequest], sources: frozenset[str]
+    ) -> list[Entry | None]:
+        """Returns each request's entry, and sets its `header` and `values`.
+
+        It takes one round trip to each server, or two if an entry depends on more than the reader
+        declared.
+        """
+        names: dict[Bucket, set[str]] = {}
+        placed = []
+        for request in requests:
+            if (bucket := bucket_of(request.key, self.buckets)) not in names:
+                names[bucket] = {holds.NAME, *map(watermark.name, sources)}
+            (its := names[bucket]).update(request.stamps)
+            its.add(request.entry_name)
+            placed.append((request, bucket))
+        values, found = await self._mget(names), []
+        for request, bucket in placed:
+            request.values = values[bucket]
+            stored = request.values[request.entry_name] or b""
+            request.header = stored[: entries.HEADER_BYTES]
+            found.append(entry := entries.decode(stored))
+            if entry and (entry.stamps.keys() != request.stamps or entry.sources != sources):
+                names[bucket].update(entry.stamps, map(watermark.name, entry.sources))
+        if grown := [bucket for bucket, its in names.items() if len(its) > len(values[bucket])]:
+            # It reads all guards again: after a failover, old stamps must not meet a new watermark.
+            entry_names = {request.entry_name for request in requests}
+            guards = await self._mget({bucket: names[bucket] - entry_names for bucket in grown})
+            for bucket in grown:
+                values[bucket].update(guards[bucket])
+        return found
+
+    async def take(
+        self, requests: Sequence[KeyRequest], owner: str, lock_s: float, life_s: float
+    ) -> TakenStamps | Conflict:
+        """Takes the stamps, and all locks or none, so that two batches cannot deadlock."""
+        names = [list(request.stamps) for request in requests]
+        arguments = [owner, _ms(life_s) + _STAMP_MARGIN_MS, _ms(lock_s)]
+        calls = [
+            _call(
+                self.bucket(request),
+                "take",
+                [request.entry_name, request.lock_name, *its],
+                *(*arguments, request.header),
+            )
+            for request, its in zip(requests, names, strict=True)
+        ]
+        asked_us = monotonic_us()
+        try:
+            replies = await self._router.send(calls)
+        except UnavailableError:
+            if lock_s and len(requests) > 1:
+                await self._unlock_where_possible(requests, owner)
+            raise
+        if refusals := sorted(reply for reply in replies if reply[0] != b"taken"):
+            if len(refusals) < len(requests):
+                await self.unlock(requests, owner)
+            return Conflict(refusals[-1][0] == b"locked", refusals[-1][1])
+        clock = ClockReading(int(replies[-1][1]), asked_us, monotonic_us())
+        pairs = zip(names, replies, strict=True)
+        return TakenStamps(clock, [dict(zip(its, reply[2:], strict=True)) for its, reply in pairs])
+
+    async def find_conflict(self, requests: Sequence[KeyRequest]) -> Conflict | None:
+        """Returns the conflict that `take` would meet, without taking anything."""
+        names: dict[Bucket, set[str]] = defaultdict(set)
+        for request in requests:
+            names[self.bucket(request)].update((request.entry_name, request.lock_name))
+        by_bucket, found = await self._mget(names), []
+        for request in requests:
+            values = by_bucket[self.bucket(request)]
+            header = (values[request.entry_name] or b"")[: entries.HEADER_BYTES]
+            if header != request.header:
+                found.append(Conflict(False, header))
+            elif owner := values[request.lock_name]:
+                found.append(Conflict(True, owner))
+        return max(found, default=None)
+
+    async def take_late(
+        self, names: Mapping[Bucket, set[str]], random: str, life_s: float
+    ) -> dict[Bucket, dict[str, bytes]]:
+        """Takes the stamps that a load found while it ran."""
+        orders = {bucket: list(its) for bucket, its in names.items()}
+        # Without a lock the script ignores its first two keys, so any of the bucket's will do.
+        calls = [
+            _call(bucket, "take", [its[0], its[0], *its], random, _ms(life_s) + _STAMP_MARGIN_MS, 0)
+            for bucket, its in orders.items()
+        ]
+        pairs = zip(orders.items(), await self._router.send(calls), strict=True)
+        return {bucket: dict(zip(its, reply[2:], strict=True)) for (bucket, its), reply in pairs}
+
+    async def store(
+        self,
+        stored: Mapping[KeyRequest, tuple[Entry, float]],
+        locked: Sequence[KeyRequest],
+        owner: str,
+    ) -> None:
+        """Stores each entry for its seconds, and unlocks even if Redis is too full to store."""
+        calls = [
+            _call(
+                self.bucket(request),
+                "store",
+                [request.entry_name, *entry.stamps],
+                *(entries.encode(entry), _ms(life_s), _ms(life_s) + _STAMP_MARGIN_MS),
+            )
+            for request, (entry, life_s) in stored.items()
+        ]
+        calls += [_call(self.bucket(each), "lease", [each.lock_name], owner, 0) for each in locked]
+        if calls:
+            await self._router.send(calls)
+
+    async def unlock(self, requests: Sequence[KeyRequest], owner: str) -> None:
+        await self.store({}, requests, owner)
+
+    async def invalidate(self, names: Names) -> None:
+        """Also drains large tag sets to their end, since there may be no worker to do it."""
+        if (await self._invalidator.run_to_end(names)).forbidden:
+            raise UnstaleError("Redis's ACL forbids some of the plain keys")
+
+    async def now_us(self) -> int:
+        (reply,) = await self._router.fetch([(self.buckets[0].slot, ("TIME",))])
+        return wire.microseconds(reply)
+
+    async def _unlock_where_possible(self, requests: Sequence[KeyRequest], owner: str) -> None:
+        """One primary that fails must not leave a batch's locks on the others."""
+        for _, some in groupby(sorted(requests, key=self.bucket), key=self.bucket):
+            with suppress(UnavailableError):
+                await self.unlock(list(some), owner)
+
+    async def _mget(self, names: Mapping[Bucket, set[str]]) -> dict[Bucket, dict[str, Any]]:
+        """Reads each bucket's names at one moment. It renews an old clock reading on the way."""
+        asked_us = monotonic_us()
+        calls: list[Call] = [
+            (slot, ("MGET", *[start + name for name in its]))
+            for (slot, start), its in names.items()
+        ]
+        if asked_us - self.clock.asked_us < TRUSTED_US:
+            replies = await self._router.fetch(calls)
+        else:
+            now, *replies = await self._router.fetch([(calls[0][0], ("TIME",)), *calls])
+            self.clock = ClockReading(wire.microseconds(now), asked_us, monotonic_us())
+        pairs = zip(names.items(), replies, strict=True)
+        return {bucket: dict(zip(its, values, strict=True)) for (bucket, its), values in pairs}
+
+
+def _call(bucket: Bucket, script: str, names: Iterable[str], *arguments: Any) -> Call:
+    return bucket.slot, wire.script(script, list(map(bucket.key, names)), arguments)
+
+
+def _ms(seconds: float) -> int:
+    return math.ceil(seconds * 1000)
