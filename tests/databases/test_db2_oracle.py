@@ -11,9 +11,10 @@ import pytest
 from stack import ROOT
 from stack.ports import HOST, unused_ports
 from unstale.beat import BeatTable, Target
-from unstale.commands.doctor.databases import check_databases
-from unstale.commands.doctor.streams import streams_of
+from unstale.commands.doctor import check_databases
+from unstale.commands.doctor.connect import streams_of
 from unstale.connectors import files
+from unstale.databases import title
 from unstale.databases.engine import open_engine
 from unstale.errors import InputError, UnavailableError
 
@@ -156,13 +157,13 @@ def test_the_examples_pass_check_without_a_warning(unstale):
 
 @pytest.mark.parametrize("path", sorted(EXAMPLES.glob("*.json")), ids=lambda path: path.stem)
 def test_an_examples_sql_covers_it_and_doctor_says_what_it_leaves_out(path):
-    (stream,), _ = streams_of(files.load([path]).connectors.values(), None)
+    (stream,), _ = streams_of(files.load([path]).connectors.values())
     script = path.with_suffix(".sql").read_text()
     assert f"INSERT INTO {stream.beat_table} VALUES ('{stream.source}', 0, 0)" in script
-    for table in (stream.beat_table, *(rule.table for rule in stream.rules)):
+    for table in (stream.beat_table, *(rule.table for rule in stream.rules.values())):
         schema, name = table.split(".")
         assert f"ALTER TABLE {table} " in script or f"ADDTABLE('{schema}', '{name}')" in script
 
-    (finding,) = check_databases([stream], f"{stream.kind}://app@{HOST}:1/bank", {}, {})
+    (finding,) = check_databases([stream], f"{stream.connector.engine}://app@{HOST}:1/bank", {}, {})
     assert (finding.check, finding.status) == ("database.checked", "skipped")
-    assert f"does not connect to {stream.kind.called}" in finding.message
+    assert f"does not connect to {title(stream.connector.engine)}" in finding.message

@@ -6,9 +6,9 @@ from pathlib import Path
 import pytest
 
 from unstale.beat import BeatTable, Target
-from unstale.commands.doctor.databases import check_databases
-from unstale.commands.doctor.streams import streams_of
-from unstale.connectors.document import Connector
+from unstale.commands.doctor import check_databases
+from unstale.commands.doctor.connect import streams_of
+from unstale.connectors import Connector
 from unstale.errors import UnavailableError
 
 RULES = "transforms.unstale.rules"
@@ -35,7 +35,7 @@ def init(shop, unstale, tmp_path):
 
 def problems(config, url):
     """As text, by "status check"."""
-    streams, unread = streams_of([Connector(Path(), "shop", config, None)], None)
+    streams, unread = streams_of([Connector(Path(), "shop", config, None)])
     found = {}
     for each in (*unread, *check_databases(streams, url, {}, {})):
         if each.status != "ok":

@@ -16,9 +16,9 @@ from stack.daemons import eventually
 from stack.ports import HOST, unused_ports
 from stack.processes import Processes
 from stack.programs import POSTGRES_17, folder_of, postgres_account, run
-from unstale.commands.doctor.databases import check_databases
-from unstale.commands.doctor.streams import streams_of
-from unstale.connectors.document import Connector
+from unstale.commands.doctor import check_databases
+from unstale.commands.doctor.connect import streams_of
+from unstale.connectors import Connector
 
 
 @pytest.fixture
@@ -70,7 +70,7 @@ def primary(beyond_redis, tmp_path):
 
 def test_only_what_doctor_asks_for_holds_an_event_back_with_its_commit(primary, unstale, tmp_path):
     def doctor(changes):
-        streams, _ = streams_of([Connector(Path(), "shop", config | changes, None)], None)
+        streams, _ = streams_of([Connector(Path(), "shop", config | changes, None)])
         findings = check_databases(streams, primary.url, {}, {})
         return [each for each in findings if each.check == "slot.standby"]
 

@@ -14,9 +14,8 @@ from stack.daemons import UNSTALE, eventually
 from stack.meddler import Meddler
 from stack.topics import Topic
 from unstale.access import ConnectAccess
-from unstale.connectors.loop import Reconciler
+from unstale.connectors.loop import Leases, Reconciler
 from unstale.connectors.rest import Connect
-from unstale.connectors.writer import Writer
 from unstale.store.client import Store
 from unstale.store.layout import Layout
 
@@ -144,7 +143,7 @@ def test_an_idle_pass_over_200_connectors_is_one_request(
 ):
     for n in range(200):
         sink(folder, f"sink{n}", f"{n}.json", state="stopped", **{"errors.log.enable": True})
-    writer = Writer(Store(settings["UNSTALE_REDIS_URL"], Layout()), "unstale")
+    writer = Leases(Store(settings["UNSTALE_REDIS_URL"], Layout()), "unstale")
     reconciler = Reconciler(
         Connect(ConnectAccess(meddler.url)), writer, [folder], "unstale", prune=True
     )

@@ -10,7 +10,7 @@ from stack.connectors import write_sink
 from stack.daemons import eventually
 from stack.relay import Relay
 from unstale.access import ConnectAccess
-from unstale.connectors import loop, writer
+from unstale.connectors import loop
 from unstale.connectors.rest import Connect
 from unstale.store.client import Store
 from unstale.store.layout import Layout
@@ -21,8 +21,8 @@ LEASE_S = 1
 @pytest.fixture
 def start(settings, server, folder, tmp_path, monkeypatch):
     """Starts a sidecar's two loops, with short times, on directories named for their revision."""
-    monkeypatch.setattr(writer, "_LEASE_S", LEASE_S)
-    monkeypatch.setattr(writer, "_RENEW_S", 0.1)
+    monkeypatch.setattr(loop, "_LEASE_S", LEASE_S)
+    monkeypatch.setattr(loop, "_RENEW_S", 0.1)
     monkeypatch.setattr(loop, "_PASS_S", 0.1)
     monkeypatch.setattr(loop, "_BACK_OFF_S", 0.1)
     monkeypatch.setitem(loop._FIRST_WAIT_S, "delete", 0.5)
@@ -32,7 +32,7 @@ def start(settings, server, folder, tmp_path, monkeypatch):
         for revision in revisions:
             (tmp_path / revision).mkdir()
             write_sink(tmp_path / revision, "sink", topics=revision, state="stopped")
-        leases = writer.Writer(Store(redis_url, Layout(), 0.2), "unstale")
+        leases = loop.Leases(Store(redis_url, Layout(), 0.2), "unstale")
         connect = Connect(ConnectAccess(settings["UNSTALE_CONNECT_URL"]))
         directories = [tmp_path / each for each in revisions]
         for each in (leases, loop.Reconciler(connect, leases, directories, "unstale", prune=True)):

@@ -4,21 +4,31 @@ from pathlib import Path
 import pytest
 
 from stack import connectors
-from unstale.commands.doctor import mysql_facts
-from unstale.commands.doctor.binlog import check_binlog, check_cascades
-from unstale.commands.doctor.binlog_reader import check_reader
-from unstale.commands.doctor.clocks import Offset, check_clocks
-from unstale.commands.doctor.plugins import check_plugins
-from unstale.commands.doctor.postgres_facts import Database, Member, Publication, Slot, Standbys
-from unstale.commands.doctor.publication import check_publication
-from unstale.commands.doctor.redis_facts import Server
-from unstale.commands.doctor.redis_server import check_redis
-from unstale.commands.doctor.replication import check_beat, check_slot, check_wal_level
-from unstale.commands.doctor.standby import check_standby
-from unstale.commands.doctor.streams import streams_of
+from unstale.commands.doctor.connect import check_plugins, streams_of
+from unstale.commands.doctor.findings import ClockOffset, check_clocks
+from unstale.commands.doctor.mysql import check_binlog, check_cascades, check_reader
+from unstale.commands.doctor.postgres import (
+    check_beat,
+    check_publication,
+    check_slot,
+    check_standby,
+    check_wal_level,
+)
+from unstale.commands.doctor.redis import Server, check_redis
 from unstale.commands.doctor.tables import check_tables
-from unstale.connectors.document import Connector
-from unstale.databases.catalog import Cascade, Catalog, Column, Name, Table
+from unstale.connectors import Connector
+from unstale.databases import mysql
+from unstale.databases.catalog import (
+    BinlogFilters,
+    Cascade,
+    Catalog,
+    Column,
+    Name,
+    Publication,
+    PublishedTable,
+    Table,
+)
+from unstale.databases.postgres import Facts, Slot, Standbys
 
 COLUMNS = {"id": Column("int8"), "owner": Column("int8"), "weight": Column("float8")}
 ORDERS = Table(Name("public", "orders"), COLUMNS, ["id"], "d", ["id"])
@@ -33,7 +43,7 @@ def connector(image="auto", **rule):
 
 
 def stream(**settings):
-    (only,), _ = streams_of([connector(**settings)], None)
+    (only,), _ = streams_of([connector(**settings)])
     return only
 
 
@@ -84,9 +94,9 @@ def test_partitions_must_be_published_under_the_ruled_name(ruled, published, exp
     leaves = [
         replace(ORDERS, name=Name("public", f"orders_{n}"), ancestors=[ORDERS.name]) for n in (1, 2)
     ]
-    publication = Publication({Name("public", name): Member() for name in published})
+    publication = Publication({Name("public", name): PublishedTable() for name in published})
     tables = catalog(replace(ORDERS, is_partitioned=True), *leaves)
-    database = Database(tables, {"shop": publication})
+    database = Facts(tables, {"shop": publication})
     assert problems(check_publication(stream(table=ruled), database)) == expected
 
 
@@ -102,7 +112,7 @@ def test_partitions_must_be_published_under_the_ruled_name(ruled, published, exp
     ],
 )
 def test_a_slot_must_be_read(slots, expected):
-    assert problems(check_slot(stream(), Database(catalog(), slots=slots))) == expected
+    assert problems(check_slot(connector(), Facts(catalog(), slots=slots))) == expected
 
 
 @pytest.mark.parametrize(
@@ -126,8 +136,8 @@ def test_events_must_wait_for_the_standbys_that_commits_wait_for(
 ):
     if standbys is not None:
         standbys = replace(Standbys(["east"], ["east", "west"]), **standbys)
-    asking = replace(stream(), config=stream().config | {"slot.failover": str(is_asked)})
-    database = Database(catalog(), slots={"shop": slot} if slot else {}, standbys=standbys)
+    asking = replace(connector(), config=connector().config | {"slot.failover": str(is_asked)})
+    database = Facts(catalog(), slots={"shop": slot} if slot else {}, standbys=standbys)
     assert problems(check_standby(asking, database)) == [f"{e} slot.standby" for e in expected]
 
 
@@ -165,12 +175,12 @@ def test_a_mysql_server_must_log_every_change_and_keep_it(variables, expected):
     ],
 )
 def test_a_ruled_tables_database_must_be_logged(only, never, is_logged):
-    server = mysql_facts.Server(catalog(ORDERS), {}, (only, never))
+    server = mysql.Facts(catalog(ORDERS), {}, BinlogFilters(only, never))
     assert ("error binlog.filters" not in problems(check_reader(stream(), server))) == is_logged
 
 
 def test_no_beat_table_is_a_warning_and_no_logical_log_an_error():
-    database = Database(Catalog("bank", wal_level="replica"))
+    database = Facts(Catalog("bank", wal_level="replica"))
     findings = [*check_beat(stream(), database), check_wal_level("db", database.catalog)]
     assert problems(findings) == ["warning beat.table", "error database.wal_level"]
 
@@ -184,12 +194,12 @@ def test_no_beat_table_is_a_warning_and_no_logical_log_an_error():
     ],
 )
 def test_plugins_must_be_present_and_recent(version, expected):
-    plugins = [{"class": stream().get("connector.class"), "version": version}]
-    assert problems(check_plugins(plugins, [stream()])) == ["error plugin.transform", *expected]
+    plugins = [{"class": connector().get("connector.class"), "version": version}]
+    assert problems(check_plugins(plugins, [connector()])) == ["error plugin.transform", *expected]
 
 
 def test_rules_that_cannot_be_read_are_reported():
-    streams, findings = streams_of([connector(tags="${env:TAGS}"), connector(tags="{")], None)
+    streams, findings = streams_of([connector(tags="${env:TAGS}"), connector(tags="{")])
     assert not streams
     assert problems(findings) == ["skipped connector.rules", "error connector.rules"]
 
@@ -201,6 +211,6 @@ def test_eviction_without_tag_sets_is_a_warning():
 
 
 def test_a_slow_round_trip_is_not_skew():
-    assert problems(check_clocks({"Redis": Offset(-2, 3)})) == []
-    (finding,) = check_clocks({"Redis": Offset(-2, 0.01)})
+    assert problems(check_clocks({"Redis": ClockOffset(-2, 3)})) == []
+    (finding,) = check_clocks({"Redis": ClockOffset(-2, 0.01)})
     assert "Redis is 2.0 s behind this host" in finding.message

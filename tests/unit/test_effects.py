@@ -2,8 +2,8 @@
 
 import pytest
 
-from unstale.connectors import effects
-from unstale.connectors.document import TRANSFORM
+from unstale.connectors import TRANSFORM, Connector
+from unstale.connectors.plan import cache_effects
 from unstale.events.raw.source import JSON, PREFIX
 
 EPOCHS = {"epochs": "t:{id}:epoch", "version": "version"}
@@ -41,21 +41,48 @@ def raw(rule):
     ],
 )
 def test_epochs_and_an_outbox_count_like_templates(old, new, said):
-    assert effects.of(transformed(old), transformed(new)) == said
+    assert cache_effects(transformed(old), transformed(new)) == said
 
 
 def test_a_raw_rule_takes_effect_when_the_worker_restarts():
-    assert effects.of(raw(KEYS), raw(KEYS) | {"poll.interval.ms": "5"}) == []
-    assert effects.of(raw(KEYS), raw(EPOCHS)) == [
+    assert cache_effects(raw(KEYS), raw(KEYS) | {"poll.interval.ms": "5"}) == []
+    assert cache_effects(raw(KEYS), raw(EPOCHS)) == [
         "invalidates `t:*` once, when the worker restarts",
         "no longer invalidates `a:*`, when the worker restarts",
     ]
 
 
 def test_a_rule_that_moves_from_raw_topics_to_the_transform_is_new_and_not_dropped():
-    assert effects.of(raw(KEYS), transformed(KEYS)) == ["invalidates `a:*` once"]
+    assert cache_effects(raw(KEYS), transformed(KEYS)) == ["invalidates `a:*` once"]
 
 
 def test_rules_that_cannot_be_read_may_invalidate_anything():
-    (said,) = effects.of(raw({"keys": "{"}), raw(KEYS))
+    (said,) = cache_effects(raw({"keys": "{"}), raw(KEYS))
     assert said.startswith("may invalidate all")
+
+
+@pytest.mark.parametrize(
+    ("form", "keys", "is_a_change"),
+    [
+        (transformed, " b:{id} , a:{id}", False),
+        (transformed, "a:{id},b:{id},a:{id}", True),
+        (raw, "b:{id},a:{id}", True),
+    ],
+)
+def test_a_respelled_rule_is_a_change_exactly_if_the_worker_sees_one(form, keys, is_a_change):
+    old, new = form({"keys": "a:{id},b:{id}"}), form({"keys": keys})
+    assert bool(cache_effects(old, new)) == is_a_change
+
+
+@pytest.mark.parametrize(
+    ("config", "fingerprint"),
+    [
+        # The transform's CoversTest pins the first two.
+        (transformed({"table": "public.orders", "tags": "order:{id}"}), "952a2f7491b931b6"),
+        (transformed({"table": "public.customer", "keys": "cust:{id}"}), "b00377d096fc339c"),
+        (raw(KEYS | {"types": "id integer"}), "e02818d31e7d30af"),
+    ],
+)
+def test_no_release_may_change_a_fingerprint(config, fingerprint):
+    (stream,) = Connector.without_file(config).streams
+    assert list(stream.fingerprints()) == [fingerprint]

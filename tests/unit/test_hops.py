@@ -6,15 +6,15 @@ from types import SimpleNamespace
 import pytest
 
 from unstale.connectors import plan
-from unstale.connectors.files import Wanted
-from unstale.connectors.plan import Held
+from unstale.connectors.files import Declared
+from unstale.connectors.plan import Deployed
 from unstale.daemon.http import Gauges
 from unstale.health import hops
 from unstale.health.monitor import Answer, DatabaseFacts, RedisFacts
 
 NOW_MS = 1_800_000_000_000
 CONFIG = {"transforms": "u", "transforms.u.type": "unstale.connect.Invalidate"}
-RUNNING = Held(CONFIG, "running", ["running"], [])
+RUNNING = Deployed(CONFIG, "running", ["running"], [])
 
 
 def answers(connector=RUNNING, beat_ms=NOW_MS, caught_up_ms=NOW_MS, age=30):
@@ -31,7 +31,11 @@ def answers(connector=RUNNING, beat_ms=NOW_MS, caught_up_ms=NOW_MS, age=30):
     ("facts", "hop", "detail"),
     [
         ({"connector": RUNNING._replace(tasks=[])}, "connector", "has no task"),
-        ({"connector": Held(CONFIG, "running", ["failed"], ["why"])}, "connector", "failed: why"),
+        (
+            {"connector": Deployed(CONFIG, "running", ["failed"], ["why"])},
+            "connector",
+            "failed: why",
+        ),
         ({"beat_ms": 0, "age": None}, "database", "no beat is being written"),
         ({"caught_up_ms": NOW_MS - 30_000}, "worker", "stopped or behind"),
     ],
@@ -50,7 +54,7 @@ def test_staleness_can_be_alerted_on_though_redis_has_never_answered():
 
 
 def test_a_connector_that_connect_cannot_show_is_neither_created_nor_pruned():
-    wanted = Wanted({"a": SimpleNamespace(name="a", config={})})
+    wanted = Declared({"a": SimpleNamespace(name="a", config={})})
     held = plan.observed({"a": {"status": {}}, "b": {"info": {"config": None}}})
     (step,) = plan.decide(wanted, held, "unstale", prune=True)
     assert (step.actions, len(step.problems)) == ([], 1)

@@ -15,14 +15,14 @@ from click.testing import CliRunner
 from stack import ROOT, connectors
 from unstale import outbox
 from unstale.commands import main
-from unstale.commands.doctor.postgres_facts import Database, Member, Publication
-from unstale.commands.doctor.publication import check_publication
-from unstale.commands.doctor.streams import streams_of
+from unstale.commands.doctor.connect import streams_of
+from unstale.commands.doctor.postgres import check_publication
 from unstale.commands.doctor.tables import check_tables
 from unstale.commands.explain import rules
+from unstale.connectors import Connector
 from unstale.connectors.checks import report
-from unstale.connectors.document import Connector
-from unstale.databases.catalog import Catalog, Column, Name, Table
+from unstale.databases.catalog import Catalog, Column, Name, Publication, PublishedTable, Table
+from unstale.databases.postgres import Facts
 from unstale.rules.sweeps import Cover, Sweep
 
 EVENT = {"v": 1, "keys": ["order:7"]}
@@ -156,7 +156,7 @@ def test_an_example_gives_its_epochs_and_what_its_event_names(check):
 
 
 def stream(rule, **changes):
-    (only,), _ = streams_of([Connector(Path(), "shop", config(rule, **changes), None)], None)
+    (only,), _ = streams_of([Connector(Path(), "shop", config(rule, **changes), None)])
     return only
 
 
@@ -185,11 +185,11 @@ def test_an_outbox_needs_no_old_row_and_no_deletes_but_needs_its_column():
     assert problems(check_tables(box, CATALOG)) == []
 
     def published(member):
-        database = Database(CATALOG, {"shop": Publication({TABLE.name: member})})
+        database = Facts(CATALOG, {"shop": Publication({TABLE.name: member})})
         return problems(check_publication(box, database))
 
-    assert published(Member()) == []
-    assert "lacks event, so every change widens" in published(Member(columns=["id"]))[0]
+    assert published(PublishedTable()) == []
+    assert "lacks event, so every change widens" in published(PublishedTable(columns=["id"]))[0]
 
 
 @pytest.fixture

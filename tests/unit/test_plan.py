@@ -2,17 +2,17 @@ from pathlib import Path
 
 import pytest
 
+from unstale.connectors import Connector
 from unstale.connectors.apply import verdict
-from unstale.connectors.document import Connector
-from unstale.connectors.files import Wanted
-from unstale.connectors.plan import Held, Step, decide
+from unstale.connectors.files import Declared
+from unstale.connectors.plan import Deployed, Step, decide
 
 CONFIG = {"name": "c", "connector.class": "X"}
 
 
 def held(state, tasks):
     status = {"connector": {"state": state}, "tasks": [{"state": each} for each in tasks]}
-    return Held.of(CONFIG | {"unstale.owner": "us"}, status)
+    return Deployed.of(CONFIG | {"unstale.owner": "us"}, status)
 
 
 @pytest.mark.parametrize(
@@ -32,7 +32,7 @@ def held(state, tasks):
     ],
 )
 def test_what_a_state_calls_for_and_whether_it_is_final(state, tasks, declared, actions, outcome):
-    wanted = Wanted({"c": Connector(Path(), "c", CONFIG, declared)})
+    wanted = Declared({"c": Connector(Path(), "c", CONFIG, declared)})
     (step,) = decide(wanted, {"c": held(state, tasks)}, "us", prune=True)
     assert step.actions == actions
     assert (verdict(step, held(state, tasks)) or [None])[0] == outcome

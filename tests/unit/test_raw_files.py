@@ -8,8 +8,8 @@ from click.testing import CliRunner
 
 from stack import ROOT, connectors
 from unstale.commands import main
-from unstale.commands.doctor.streams import streams_of
-from unstale.connectors.document import Connector
+from unstale.commands.doctor.connect import streams_of
+from unstale.connectors import Connector
 from unstale.events.raw.source import KEEPS_NULL
 
 RULE = "unstale.raw.rules.balance"
@@ -138,7 +138,7 @@ def test_the_worker_does_not_start_on_a_file_that_it_cannot_follow(write, unstal
 
 def test_what_does_not_read_raw_rules_says_so(write, tmp_path):
     folder = write({})
-    _, (unread,) = streams_of([Connector(Path(), "bank", SOUND, None)], None)
+    _, (unread,) = streams_of([Connector(Path(), "bank", SOUND, None)])
     assert (unread.status, "raw rules" in unread.message) == ("skipped", True)
 
     command = ["explain", "--connectors", folder, "--table", "account_bal", "--op", "t"]

@@ -1,4 +1,4 @@
-"""`unstale plan`, `unstale apply` and `unstale restart`."""
+"""`unstale plan`, `unstale apply` and `unstale restart` bring Connect in line by hand."""
 
 from collections.abc import Callable
 from contextlib import closing
@@ -84,24 +84,24 @@ def _reconcile(
 ) -> "list[Step]":
     from unstale.connectors import files
     from unstale.connectors.apply import await_tasks, carry_out, validate
-    from unstale.connectors.checks import findings
+    from unstale.connectors.checks.report import findings
     from unstale.connectors.plan import decide, may_prune, observed
     from unstale.connectors.rest import Connect, RefusedError
 
     directories = directories or settings.connectors
     if not directories:
         raise InputError("name a directory of connector files, or set UNSTALE_CONNECTORS")
-    wanted, steps = files.load(directories), []
-    problems = list(wanted.problems)
-    if not wanted.connectors and not problems:
+    declared, steps = files.load(directories), []
+    problems = list(declared.problems)
+    if not declared.connectors and not problems:
         problems.append(f"{', '.join(map(str, directories))}: no .json files; check the path")
-    for finding in findings(wanted.connectors.values()):
+    for finding in findings(declared.connectors.values()):
         if finding.is_error:  # Refusing is for `unstale check`, in the pull request.
             warn(str(finding))
     prune = prune and may_prune(directories)
     with closing(Connect(settings.connect_access)) as connect:
         try:
-            steps = decide(wanted, observed(connect.everything()), settings.owner, prune=prune)
+            steps = decide(declared, observed(connect.everything()), settings.owner, prune=prune)
             for step in steps:
                 (carry_out if writes else validate)(connect, step)
             await_tasks(connect, steps if writes else ())

@@ -1,4 +1,4 @@
-"""`unstale check`."""
+"""`unstale check` reports the mistakes in connector files."""
 
 from pathlib import Path
 

@@ -1,1 +1,211 @@
-"""Connector files, and bringing Kafka Connect in line with them."""
+"""This package reads and checks connector files, and brings Kafka Connect in line with them.
+
+Every command, and the daemon, reads a connector's settings through the two classes here. They
+understand as much as they can, whatever else is wrong with the settings.
+"""
+
+import dataclasses
+import re
+from collections.abc import Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from unstale.databases import BEAT_TABLE, Engine
+from unstale.events.raw import source as raw_source
+from unstale.rules import fingerprint
+from unstale.rules.rule import Rule, RulesError, parse_rules, rules_in
+from unstale.rules.template import SCHEMA
+
+TRANSFORM = "unstale.connect.Invalidate"
+TEMPLATE_FIELDS = ("tags", "keys", "patterns", "epochs")
+
+_DEFAULT_TOPIC = "cache-invalidation"
+_DEBEZIUMS_CLASS = re.compile(
+    r"(io\.debezium\.connector\..*\.)?(Postgres|MySql|MariaDb|Oracle|SqlServer|Db2)(Connector)?"
+)
+_SOUND_RULE = dict.fromkeys(("table", "epochs", "version", "events"), "x")
+
+
+@dataclass(frozen=True)
+class Connector:
+    path: Path
+    name: str
+    config: Mapping[str, str]
+    state: str | None = None
+    """The file may ask for `running`, `paused` or `stopped`. None leaves it to the operator."""
+    is_applied: bool = True
+    """This is False only if Connect was asked, and lacks the connector."""
+
+    @classmethod
+    def without_file(cls, config: Mapping[str, str], name: str = "") -> "Connector":
+        return cls(Path(), name, config)
+
+    @cached_property
+    def settings(self) -> dict[str, str]:
+        """Returns the configuration with its values trimmed, as Connect reads them."""
+        return {key: value.strip() for key, value in self.config.items()}
+
+    def text(self, setting: str, default: str = "") -> str:
+        """Returns a setting as it is written, with any placeholders."""
+        return self.settings.get(setting) or default
+
+    def get(self, setting: str, default: str = "") -> str | None:
+        """Returns None if the setting has a placeholder, since only Connect knows its value."""
+        value = self.text(setting, default)
+        return None if "${" in value else value
+
+    def word(self, setting: str, default: str = "") -> str | None:
+        """Returns a choice among words in lower case, since Debezium and Connect ignore case."""
+        value = self.get(setting, default)
+        return value and value.lower()
+
+    def number(self, setting: str, default: int) -> int | None:
+        text = self.get(setting, str(default)) or ""
+        return int(text) if re.fullmatch("[0-9]{1,10}", text) else None
+
+    def items(self, setting: str, default: str = "") -> list[str]:
+        return _items(self.get(setting, default) or "")
+
+    @cached_property
+    def engine(self) -> Engine | None:
+        """Returns the engine that the class is named for, even if the class is a fork's."""
+        name = self.text("connector.class").rpartition(".")[2].removesuffix("Connector").lower()
+        return next((engine for engine in Engine if engine == name), None)
+
+    @property
+    def known_engine(self) -> Engine | None:
+        """Returns the engine only for Debezium's own class, whose every setting unstale knows."""
+        return self.engine if _DEBEZIUMS_CLASS.fullmatch(self.text("connector.class")) else None
+
+    @property
+    def has_schemas(self) -> bool:
+        return self.engine not in (Engine.MYSQL, Engine.MARIADB)
+
+    @property
+    def slot(self) -> str:
+        return self.text("slot.name", "debezium")
+
+    @property
+    def publication(self) -> str:
+        return self.text("publication.name", "dbz_publication")
+
+    @cached_property
+    def transforms(self) -> list["Stream"]:
+        """Returns a stream for each of unstale's transforms in the connector."""
+        prefixes = [
+            key.removesuffix("type")
+            for key, value in self.settings.items()
+            if value == TRANSFORM and re.fullmatch(r"transforms\..+\.type", key)
+        ]
+        return [Stream(self, prefix, self._settings_under(prefix)) for prefix in prefixes]
+
+    @cached_property
+    def raw(self) -> "Stream | None":
+        """Returns the stream of the connector's raw rules, if it has any."""
+        if not raw_source.own_settings(self.config):
+            return None
+        return Stream(self, raw_source.PREFIX, raw_source.rule_settings(self.config))
+
+    @property
+    def streams(self) -> list["Stream"]:
+        """Returns the streams that can flow. A transform leaves no raw records to read."""
+        return self.transforms or ([self.raw] if self.raw else [])
+
+    def _settings_under(self, prefix: str) -> dict[str, str]:
+        return {k.removeprefix(prefix): v for k, v in self.settings.items() if k.startswith(prefix)}
+
+
+@dataclass(frozen=True)
+class Stream:
+    """One source's changes leave a connector through a transform, or on Debezium's raw topics."""
+
+    connector: Connector
+    prefix: str
+    """The names of the stream's settings start with this, such as `transforms.unstale.`."""
+    settings: Mapping[str, str]
+    """Maps the rest of each name to its value."""
+
+    @property
+    def alias(self) -> str:
+        """Returns the name under which `transforms` lists the transform."""
+        return self.prefix.removeprefix("transforms.").removesuffix(".")
+
+    @property
+    def source(self) -> str:
+        return self.settings.get("source", "")
+
+    @property
+    def topic(self) -> str:
+        return self.settings.get("topic", _DEFAULT_TOPIC)
+
+    @property
+    def beat_table(self) -> str:
+        return self.settings.get("beat.table") or BEAT_TABLE
+
+    @property
+    def has_full_before_image(self) -> bool:
+        return self.settings.get("before.image", "").lower() == "full"
+
+    @property
+    def is_doubtful(self) -> bool:
+        """Says whether Debezium may invent the values of an old row."""
+        return self.connector.engine is Engine.POSTGRES and not self.has_full_before_image
+
+    @cached_property
+    def rules(self) -> dict[str, Rule]:
+        """Maps the name of each rule to as much of the rule as can be read.
+
+        A field that is malformed, or that a config provider fills in, keeps its default. So one bad
+        template does not hide what else is wrong with its rule.
+        """
+        return {name: self._readable_part(name) for name in _items(self.settings.get("rules", ""))}
+
+    def whole_rules(self) -> dict[str, Rule]:
+        """Maps the name of each of a transform's rules to the rule. Raises RulesError."""
+        rules = rules_in(self.settings)
+        return dict(zip(_items(self.settings["rules"]), rules, strict=False))
+
+    def fingerprints(self) -> dict[str, Rule]:
+        """Maps the fingerprint that the worker will see to each rule. Raises RulesError."""
+        if self.prefix == raw_source.PREFIX:
+            raw_rules = raw_source.parse_source(self.connector.config).rules
+            return {each.fingerprint: each.rule for each in raw_rules}
+        is_full = self.has_full_before_image
+        return {
+            fingerprint.of_transform_rule(rule, has_full_before_image=is_full): rule
+            for rule in self.whole_rules().values()
+        }
+
+    def is_only_an_outbox(self, name: str) -> bool:
+        """Says whether a rule only relays events. Then it needs no old row, delete or truncate."""
+        templates = (self.settings.get(f"rules.{name}.{field}") for field in TEMPLATE_FIELDS)
+        return bool(self.rules[name].events) and not any(templates)
+
+    def _readable_part(self, name: str) -> Rule:
+        fields: dict[str, Any] = {"table": ""}
+        for field in (each.name for each in dataclasses.fields(Rule)):
+            text = self.settings.get(f"rules.{name}.{field}", "")
+            if text and not is_provided(text):
+                alone = {f"rules.r.{k}": v for k, v in (_SOUND_RULE | {field: text}).items()}
+                with suppress(RulesError):
+                    (rule,) = parse_rules({"source": "s", "rules": "r"} | alone)
+                    fields[field] = getattr(rule, field)
+        return Rule(**fields)
+
+
+def is_provided(value: str) -> bool:
+    """Says whether a config provider fills in part of a value. Its braces then hold a colon."""
+    return any(":" in part.partition("}")[0] for part in value.split("${")[1:])
+
+
+def template_columns(rule: Rule) -> list[str]:
+    """Returns the columns that a rule's templates name."""
+    columns = (each.column for template in rule.templates for each in template.placeholders)
+    return [column for column in dict.fromkeys(columns) if column != SCHEMA]
+
+
+def _items(text: str) -> list[str]:
+    return [item for item in map(str.strip, text.split(",")) if item]

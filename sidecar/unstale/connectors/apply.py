@@ -4,7 +4,7 @@ import time
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 
-from unstale.connectors.plan import Held, Step, observed
+from unstale.connectors.plan import Deployed, Step, observed
 from unstale.connectors.rest import Connect, RefusedError
 from unstale.redaction import redact
 
@@ -16,7 +16,7 @@ _SETTLED = ["running", "paused", "stopped"]
 
 
 def validate(connect: Connect, step: Step) -> None:
-    """Connect's own validation, if the step would write a configuration."""
+    """Runs Connect's own validation, if the step would write a configuration."""
     if {"create", "update"} & set(step.actions):
         with _noting(step):
             step.problems += [redact(each, step.config) for each in connect.problems(step.config)]
@@ -43,13 +43,13 @@ def carry_out(connect: Connect, step: Step) -> None:
 
 
 def await_tasks(connect: Connect, steps: Iterable[Step]) -> None:
-    """Until each step's connector and tasks have reached a state and stayed in it."""
+    """Waits until each step's connector and tasks have reached a state and stayed in it."""
     deadline = time.monotonic() + _WAIT_S
     waiting: Sequence[Step] = [step for step in steps if not step.problems]
     seen: dict[str, tuple[object, float]] = {}
 
-    def is_done(step: Step, held: Held | None) -> bool:
-        found, now = verdict(step, held), time.monotonic()
+    def is_done(step: Step, deployed: Deployed | None) -> bool:
+        found, now = verdict(step, deployed), time.monotonic()
         if seen.setdefault(step.name, (found, now))[0] != found:
             seen[step.name] = found, now
         is_steady = not step.actions or now - seen[step.name][1] >= _STEADY_S
@@ -65,16 +65,18 @@ def await_tasks(connect: Connect, steps: Iterable[Step]) -> None:
             time.sleep(_POLL_S)
 
 
-def verdict(step: Step, held: Held | None) -> tuple[str, list[str]] | None:
-    """The state and what is wrong with it, or None while Connect is still at work."""
-    if "delete" in step.actions or held is None:
-        return ("deleted", []) if "delete" in step.actions and held is None else None
+def verdict(step: Step, deployed: Deployed | None) -> tuple[str, list[str]] | None:
+    """Returns the state and what is wrong with it, or None while Connect is still at work."""
+    if "delete" in step.actions or deployed is None:
+        return ("deleted", []) if "delete" in step.actions and deployed is None else None
     declared = step.connector and step.connector.state
-    if held.failures:
-        return "failed", [f"failed: {failure}" for failure in held.failures]
-    if held.trouble or set(held.tasks) - {held.state}:
+    if deployed.failures:
+        return "failed", [f"failed: {failure}" for failure in deployed.failures]
+    if deployed.trouble or set(deployed.tasks) - {deployed.state}:
         return None
-    return (held.state, []) if held.state in ([declared] if declared else _SETTLED) else None
+    return (
+        (deployed.state, []) if deployed.state in ([declared] if declared else _SETTLED) else None
+    )
 
 
 @contextmanager

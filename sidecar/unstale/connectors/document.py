@@ -1,7 +1,7 @@
-"""One connector file: from its text to the configuration that Connect should hold."""
+"""Parses the text of one connector file. No message repeats a secret."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from difflib import get_close_matches
 from functools import lru_cache
@@ -10,14 +10,12 @@ from typing import Any
 
 import jsonschema_rs
 
-from unstale import resources, textfile
-from unstale.connectors import jsonfile
+from unstale import resources
+from unstale.connectors import Connector, is_provided, jsonfile
 from unstale.connectors.jsonfile import Problem
 from unstale.errors import InputError
-from unstale.events.raw.source import own_settings, parse_source
+from unstale.events.raw.source import parse_source
 from unstale.rules.rule import RulesError, parse_rules
-
-TRANSFORM = "unstale.connect.Invalidate"
 
 _VALIDATOR = jsonschema_rs.validator_for(resources.schema("connector"), mask="the value")
 _OURS = ("$schema", "v", "state")
@@ -32,22 +30,8 @@ _REMEDIES = {
 
 
 @dataclass(frozen=True)
-class Connector:
-    path: Path
-    name: str
-    config: Mapping[str, str]
-    state: str | None
-    """`running`, `paused` or `stopped`; None leaves it to the operator."""
-
-    @property
-    def transforms(self) -> list[dict[str, str]]:
-        """The settings of each of ours, without their prefix."""
-        return list(transforms_by_alias(self.config).values())
-
-
-@dataclass(frozen=True)
-class Reading:
-    """What could be made of a file. With problems, its connector may be checked but not applied."""
+class ParsedFile:
+    """If the file has problems, its connector may be checked but not applied."""
 
     path: Path
     name: str | None
@@ -55,44 +39,23 @@ class Reading:
     problems: tuple[Problem, ...]
 
     @classmethod
-    def failed(cls, path: Path, message: str, name: str | None = None) -> "Reading":
+    def failed(cls, path: Path, message: str, name: str | None = None) -> "ParsedFile":
         return cls(path, name, None, (Problem("", message),))
 
 
-class BadConnectorError(InputError):
-    def __init__(self, path: Path, problems: Iterable[object], name: str | None = None) -> None:
-        super().__init__("\n".join(f"{path}: {problem}" for problem in problems))
-        self.name = name
-
-
-def read(path: Path) -> Connector:
-    """Raises InputError with every problem of the file. No message repeats a secret."""
-    reading = examine(path)
-    if reading.problems or reading.connector is None:
-        raise BadConnectorError(path, reading.problems, reading.name)
-    return reading.connector
-
-
-def examine(path: Path) -> Reading:
-    try:
-        return parse(path, textfile.read(path))
-    except InputError as error:
-        return Reading.failed(path, str(error).removeprefix(str(path)).lstrip(":, "))
-
-
 @lru_cache(maxsize=4096)  # The sidecar reads the files again every second, broken ones too.
-def parse(path: Path, text: str) -> Reading:
+def parse(path: Path, text: str) -> ParsedFile:
     try:
         # A fraction keeps its spelling: Connect is given text.
         document, problems = jsonfile.parse(text, fraction=str, any_case=_TOP_LEVEL)
     except InputError as error:
         names = {name.strip() for name in _NAME.findall(text)}
-        return Reading.failed(path, str(error), names.pop() if len(names) == 1 else None)
+        return ParsedFile.failed(path, str(error), names.pop() if len(names) == 1 else None)
     for violation in _VALIDATOR.iter_errors(document):
         problems += _explain(violation, document)
     given = document.get("config", document) if isinstance(document, dict) else None
     if not isinstance(given, dict):
-        return Reading(path, None, None, tuple(dict.fromkeys(problems)))
+        return ParsedFile(path, None, None, tuple(dict.fromkeys(problems)))
 
     config = {
         key: str(value).lower() if isinstance(value, bool) else str(value)
@@ -104,10 +67,10 @@ def parse(path: Path, text: str) -> Reading:
         problems.append(Problem("config.name", "differs from the connector's name; remove it"))
     if given is document:
         problems += _misspelt_state(config)
-    problems += rule_problems(config)
     state = str(document.get("state", "")).strip().lower() or None
     connector = Connector(path, name, config | {"name": name}, state)
-    return Reading(path, name or None, connector, tuple(dict.fromkeys(problems)))
+    problems += rule_problems(connector)
+    return ParsedFile(path, name or None, connector, tuple(dict.fromkeys(problems)))
 
 
 def _explain(error: jsonschema_rs.ValidationError, document: Any) -> list[Problem]:
@@ -138,37 +101,22 @@ def _stray(key: str) -> Problem:
 
 
 def _misspelt_state(config: Mapping[str, str]) -> Iterator[Problem]:
-    """In the flat form it would otherwise go to Connect, as one of the plugin's settings."""
+    """In the flat form, a misspelt `state` would go to Connect as one of the plugin's settings."""
     for key in get_close_matches("state", config, cutoff=0.7):
         if config[key].strip().lower() in ("running", "paused", "stopped"):
             yield Problem(key, "unknown setting; the nearest is state")
 
 
-def transforms_by_alias(config: Mapping[str, str]) -> dict[str, dict[str, str]]:
-    """The settings of each of ours, without their prefix."""
-    found = {}
-    for key, value in config.items():
-        if value.strip() == TRANSFORM and (ours := re.fullmatch(r"(transforms\.(.+)\.)type", key)):
-            prefix, alias = ours.groups()
-            own = {k: v for k, v in config.items() if k.startswith(prefix)}
-            found[alias] = {k.removeprefix(prefix): v.strip() for k, v in own.items()}
-    return found
-
-
-def is_provided(value: str) -> bool:
-    """Whether a config provider fills in a part of it. Connect asks for a colon in the braces."""
-    return any(":" in part.partition("}")[0] for part in value.split("${")[1:])
-
-
-def rule_problems(config: Mapping[str, str]) -> Iterator[Problem]:
-    if own_settings(config):
+def rule_problems(connector: Connector) -> Iterator[Problem]:
+    if connector.raw:
         try:
-            parse_source(config)
+            parse_source(connector.config)
         except RulesError as error:
             yield from (Problem(*each) for each in error.problems.items())
     # Only Connect knows what a config provider puts in a placeholder's place.
-    chain = config.get("transforms", "")
-    for alias, settings in transforms_by_alias(config).items():
+    chain = connector.text("transforms")
+    for stream in connector.transforms:
+        alias, settings = stream.alias, stream.settings
         if alias not in map(str.strip, chain.split(",")) and "${" not in chain:
             unlisted = f"does not list '{alias}', so Connect would not run it; add it"
             yield Problem("transforms", unlisted)
@@ -180,4 +128,4 @@ def rule_problems(config: Mapping[str, str]) -> Iterator[Problem]:
             for setting, problem in error.problems.items():
                 is_hidden = is_provided(settings.get(setting, ""))
                 if not is_hidden or problem.startswith("unknown setting"):
-                    yield Problem(f"transforms.{alias}.{setting}", problem)
+                    yield Problem(stream.prefix + setting, problem)

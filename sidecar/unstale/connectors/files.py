@@ -5,9 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from unstale.connectors import document
-from unstale.connectors.document import BadConnectorError, Connector, Reading
+from unstale import textfile
+from unstale.connectors import Connector, document
+from unstale.connectors.checks import clashes
+from unstale.connectors.document import ParsedFile
 from unstale.connectors.jsonfile import Problem
+from unstale.errors import InputError
+from unstale.events.raw.source import PREFIX, RawSource, parse_source
 
 SUFFIXES = (".json", ".jsonc", ".json5")
 EXAMPLES = ".examples"
@@ -17,14 +21,16 @@ _ATTEMPTS = 3
 
 
 @dataclass
-class Wanted:
+class Declared:
+    """The files declare these connectors, by name. Each bad file adds one problem."""
+
     connectors: dict[str, Connector] = field(default_factory=dict)
     problems: list[str] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
 class Listing:
-    """The files at one path. Two listings differ if a link on the way to them was swapped."""
+    """Lists the files at one path. Two listings differ if a link on the way there was swapped."""
 
     path: Path
     revision: tuple[str, ...] = ()
@@ -32,24 +38,47 @@ class Listing:
     problem: str | None = None
 
 
-def load(directories: Iterable[Path]) -> Wanted:
-    """A bad file is a problem, and holds back only the connectors that it might have overridden."""
-    wanted = Wanted()
-    for readings in read(list(directories)):
-        bad_names = {reading.name for reading in readings if reading.problems}
-        for reading in readings:
-            if reading.problems:
-                wanted.problems.append(str(BadConnectorError(reading.path, reading.problems)))
-                for name in _might_override(reading, wanted.connectors):
-                    del wanted.connectors[name]
-        for reading in readings:
-            if reading.connector and reading.name not in bad_names:
-                wanted.connectors[reading.connector.name] = reading.connector
-    return wanted
+def load(directories: Iterable[Path]) -> Declared:
+    """A bad file is a problem, and keeps out only the connectors that it might have overridden."""
+    declared = Declared()
+    for layer in read(list(directories)):
+        bad_names = {file.name for file in layer if file.problems}
+        for file in layer:
+            if file.problems:
+                declared.problems.append(
+                    "\n".join(f"{file.path}: {each}" for each in file.problems)
+                )
+                for name in _might_override(file, declared.connectors):
+                    del declared.connectors[name]
+        for file in layer:
+            if file.connector and file.name not in bad_names:
+                declared.connectors[file.connector.name] = file.connector
+    return declared
 
 
-def read(paths: Sequence[Path]) -> list[list[Reading]]:
-    """For each path, its connector files, all from one revision of a ConfigMap or a checkout."""
+def load_raw_sources(paths: Sequence[Path], others: Iterable[Connector] = ()) -> list[RawSource]:
+    """Returns the sources whose raw topics the worker reads, from the files of UNSTALE_RAW.
+
+    Raises InputError for any bad file, since without its rules its keys would stay stale unseen.
+    No source of the `others` may share a name with these, or its watermark would vouch for them.
+    """
+    declared = load(paths)
+    raw = [each for each in declared.connectors.values() if each.raw]
+    transforming = {
+        each.name: each for each in (*others, *declared.connectors.values()) if each.transforms
+    }
+    found = clashes.check([*raw, *transforming.values()])
+    between = [str(each) for each in found if each.setting.startswith(PREFIX)]
+    if declared.problems or between:
+        raise InputError("\n".join([*declared.problems, *between]))
+    if paths and not raw:
+        where = ", ".join(map(str, paths))
+        raise InputError(f"{where}: no connector has {PREFIX}rules; add them, or unset UNSTALE_RAW")
+    return [parse_source(each.config) for each in raw]
+
+
+def read(paths: Sequence[Path]) -> list[list[ParsedFile]]:
+    """Returns each path's connector files, all from one revision of a ConfigMap or a checkout."""
     after = [listing(path) for path in paths]
     for _ in range(_ATTEMPTS):
         before = after
@@ -60,11 +89,11 @@ def read(paths: Sequence[Path]) -> list[list[Reading]]:
     # What was read may mix two revisions, in which a connector that moved would seem removed.
     unsettled = "kept changing while it was read; try again"
     moved = [old.path for old, new in zip(before, after, strict=True) if old != new]
-    return [[Reading.failed(path, unsettled) for path in moved]]
+    return [[ParsedFile.failed(path, unsettled) for path in moved]]
 
 
 def listing(path: Path) -> Listing:
-    """Example files are among its files."""
+    """Lists the connector files at a path, and the example files too."""
     # The kubelet swaps the link `..data`, and git-sync a link above the directory.
     revision = (os.path.realpath(path), os.path.realpath(path / _CONFIG_MAP_DATA))
     try:
@@ -94,19 +123,31 @@ def _names(directory: Path) -> set[str]:
         }
 
 
-def _read(found: Listing) -> list[Reading]:
+def _read(found: Listing) -> list[ParsedFile]:
     if found.problem:
-        return [Reading.failed(found.path, found.problem)]
-    return [examine(path) for path in found.files if not is_examples(path)]
+        return [ParsedFile.failed(found.path, found.problem)]
+    return [_parse(path) for path in found.files if not is_examples(path)]
 
 
-def examine(path: Path) -> Reading:
-    problem = why_no_file(path)
-    return Reading.failed(path, problem) if problem else document.examine(path)
+def _parse(path: Path) -> ParsedFile:
+    try:
+        return document.parse(path, text_of(path))
+    except InputError as error:
+        return ParsedFile.failed(path, str(error))
+
+
+def text_of(path: Path) -> str:
+    """Raises InputError, whose message leaves the path out."""
+    if problem := why_no_file(path):
+        raise InputError(problem)
+    try:
+        return textfile.read(path)
+    except InputError as error:
+        raise InputError(str(error).removeprefix(str(path)).lstrip(":, ")) from None
 
 
 def why_no_file(path: Path) -> str | None:
-    """To be asked before opening it: a pipe would block until somebody writes to it."""
+    """Says why a path is no file. Ask before opening it: a pipe blocks until somebody writes."""
     try:
         if path.is_file():
             return None
@@ -117,23 +158,23 @@ def why_no_file(path: Path) -> str | None:
         return f"cannot be read: {error.strerror}"
 
 
-def _with_clashes(layers: list[list[Reading]]) -> list[list[Reading]]:
+def _with_clashes(layers: list[list[ParsedFile]]) -> list[list[ParsedFile]]:
     """Files of one directory do not override each other, even when they are named one by one."""
     first: dict[tuple[Path, str], Path] = {}
 
-    def checked(reading: Reading) -> Reading:
-        if reading.name is None:
-            return reading
-        other = first.setdefault((reading.path.parent, reading.name), reading.path)
-        if other == reading.path:
-            return reading
+    def checked(file: ParsedFile) -> ParsedFile:
+        if file.name is None:
+            return file
+        other = first.setdefault((file.path.parent, file.name), file.path)
+        if other == file.path:
+            return file
         clash = Problem("name", f"{other} has the same name; rename or remove one of them")
-        return replace(reading, problems=(*reading.problems, clash))
+        return replace(file, problems=(*file.problems, clash))
 
-    return [[checked(reading) for reading in layer] for layer in layers]
+    return [[checked(file) for file in layer] for layer in layers]
 
 
-def _might_override(bad: Reading, earlier: dict[str, Connector]) -> list[str]:
+def _might_override(bad: ParsedFile, earlier: dict[str, Connector]) -> list[str]:
     if bad.name:
         return [
             name

@@ -1,4 +1,4 @@
-"""JSON as people write it, comments and trailing commas included."""
+"""Parses JSON as people write it, with comments and trailing commas."""
 
 import json
 import re
@@ -15,7 +15,7 @@ _MAX_DEPTH = 16
 
 class Problem(NamedTuple):
     setting: str
-    """Empty if it concerns the whole file."""
+    """This is empty if the problem concerns the whole file."""
     message: str
 
     def __str__(self) -> str:
@@ -39,7 +39,7 @@ def parse(
     }
     try:
         try:
-            document = json.loads(text, **hooks)  # Hundreds of times faster than json5.
+            document = json.loads(text, **hooks)  # json5 is hundreds of times slower.
         except json.JSONDecodeError:
             mistakes.clear()
             document = json5.loads(text, **hooks)

@@ -5,18 +5,19 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
-from unstale.connectors import effects, files
-from unstale.connectors.document import Connector
-from unstale.connectors.files import Wanted
+from unstale.connectors import Connector, files
+from unstale.connectors.files import Declared
 from unstale.redaction import redact, shown
+from unstale.rules.rule import Rule, RulesError
+from unstale.rules.spelling import Unknown
 
 OWNER = "unstale.owner"
 
 Action = Literal["create", "update", "set-state", "restart", "delete"]
 
 
-class Held(NamedTuple):
-    """A connector as Connect holds it."""
+class Deployed(NamedTuple):
+    """Describes a connector as Connect has it."""
 
     config: Mapping[str, str]
     state: str
@@ -24,7 +25,7 @@ class Held(NamedTuple):
     failures: list[str]
 
     @classmethod
-    def of(cls, config: Mapping[str, str], status: Mapping[str, Any] | None) -> "Held":
+    def of(cls, config: Mapping[str, str], status: Mapping[str, Any] | None) -> "Deployed":
         """Connect has no status yet for a connector that it has only just been given."""
         parts = [status["connector"], *status["tasks"]] if status else [{"state": "UNASSIGNED"}]
         failed = [part.get("trace") or "" for part in parts if part["state"] == "FAILED"]
@@ -33,17 +34,17 @@ class Held(NamedTuple):
 
     @property
     def trouble(self) -> str | None:
-        """What a restart might mend."""
+        """Says what is wrong, if a restart might mend it."""
         if self.failures:
             return f"failed: {self.failures[0]}"
         return "running, but has no task" if self.state == "running" and not self.tasks else None
 
 
-UNKNOWN = Held({}, "unknown", [], [])
+UNKNOWN = Deployed({}, "unknown", [], [])
 
 
 class Change(NamedTuple):
-    """Fit to show: a secret's value is masked. None stands for absent."""
+    """A change is safe to show, because secrets are masked. None means that it is not set."""
 
     setting: str
     old: str | None
@@ -52,6 +53,8 @@ class Change(NamedTuple):
 
 @dataclass
 class Step:
+    """Says what one connector needs, and later what came of that."""
+
     name: str
     connector: Connector | None
     config: dict[str, str] = field(default_factory=dict, repr=False)
@@ -73,10 +76,10 @@ class Step:
         }
 
 
-def observed(everything: Mapping[str, Mapping[str, Any]]) -> dict[str, Held]:
-    """Connect leaves out the parts of a connector that it cannot give at the moment."""
+def observed(everything: Mapping[str, Mapping[str, Any]]) -> dict[str, Deployed]:
+    """Parses Connect's list of connectors, which leaves out what Connect cannot give just now."""
     return {
-        name: Held.of(config, parts.get("status")) if config else UNKNOWN
+        name: Deployed.of(config, parts.get("status")) if config else UNKNOWN
         for name, parts in everything.items()
         for config in [(parts.get("info") or {}).get("config")]
     }
@@ -87,22 +90,24 @@ def may_prune(directories: Iterable[Path]) -> bool:
     return all(files.load([directory]).connectors for directory in directories)
 
 
-def decide(wanted: Wanted, held: Mapping[str, Held], owner: str, *, prune: bool) -> list[Step]:
-    steps = [_step(each, held.get(name), owner) for name, each in wanted.connectors.items()]
-    if prune and not wanted.problems:  # A bad file may be any connector's.
+def decide(
+    declared: Declared, deployed: Mapping[str, Deployed], owner: str, *, prune: bool
+) -> list[Step]:
+    steps = [_step(each, deployed.get(name), owner) for name, each in declared.connectors.items()]
+    if prune and not declared.problems:  # A bad file may be any connector's.
         steps += [
-            Step(name, None, actions=["delete"], effects=effects.of(each.config, {}))
-            for name, each in sorted(held.items())
-            if name not in wanted.connectors and each.config.get(OWNER) == owner
+            Step(name, None, actions=["delete"], effects=cache_effects(each.config, {}))
+            for name, each in sorted(deployed.items())
+            if name not in declared.connectors and each.config.get(OWNER) == owner
         ]
     return steps
 
 
-def _step(connector: Connector, held: Held | None, owner: str) -> Step:
+def _step(connector: Connector, deployed: Deployed | None, owner: str) -> Step:
     step = Step(connector.name, connector, {**connector.config, OWNER: owner})
-    current = held.config if held else {}
-    step.state = held.state if held else None
-    if held is UNKNOWN:
+    current = deployed.config if deployed else {}
+    step.state = deployed.state if deployed else None
+    if deployed is UNKNOWN:
         step.problems.append("Connect has it, but cannot show it at the moment; try again")
         return step
     if current.get(OWNER, owner) != owner:
@@ -112,19 +117,19 @@ def _step(connector: Connector, held: Held | None, owner: str) -> Step:
         )
         return step
     if current != step.config:
-        step.actions.append("update" if held else "create")
+        step.actions.append("update" if deployed else "create")
         step.changes = list(_changes(current, step.config))
-        step.effects = effects.of(current, step.config)
-    if held is None:
+        step.effects = cache_effects(current, step.config)
+    if deployed is None:
         return step
     # A connector that has failed is still meant to be running.
-    state = held.state if held.state in ("paused", "stopped") else "running"
+    state = deployed.state if deployed.state in ("paused", "stopped") else "running"
     if connector.state not in (None, state):
         step.actions.append("set-state")
-        step.changes.append(Change("state", held.state, connector.state))
-    elif held.trouble and not step.actions and state == "running":
+        step.changes.append(Change("state", deployed.state, connector.state))
+    elif deployed.trouble and not step.actions and state == "running":
         step.actions.append("restart")
-        step.effects.append(held.trouble)
+        step.effects.append(deployed.trouble)
     return step
 
 
@@ -134,6 +139,42 @@ def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]
 
 
 def _causes(trace: str) -> str:
-    """A Java stack trace's first line and its last cause."""
+    """Returns a Java stack trace's first line and its last cause."""
     first, *rest = trace.splitlines() or ["Connect gives no reason"]
     return " ".join([first, *[line for line in rest if line.startswith("Caused by:")][-1:]])
+
+
+def cache_effects(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
+    """Says in words what the worker will do to the cache when a configuration changes."""
+    connector = Connector.without_file(new)
+    try:
+        before, after = _names_by_rule(Connector.without_file(old)), _names_by_rule(connector)
+    except RulesError:
+        return ["may invalidate all that its rules cover, once"]
+    # Raw rules reach the worker from its files, and not through Connect.
+    when = ", when the worker restarts" if connector.raw else ""
+    changed = {name for rule in after.keys() - before.keys() for name in after[rule]}
+    dropped = set().union(*before.values()).difference(*after.values())
+    effects = [f"invalidates {_listed(changed)} once{when}"] if changed else []
+    return effects + ([f"no longer invalidates {_listed(dropped)}{when}"] if dropped else [])
+
+
+def _names_by_rule(connector: Connector) -> dict[object, set[str]]:
+    """Maps the source and fingerprint of each rule to the widest names that the rule covers."""
+    names: dict[object, set[str]] = {}
+    for stream in filter(None, [*connector.transforms, connector.raw]):
+        # A placeholder here hides a part of the fingerprint, so a new one counts as a change.
+        image = stream.settings.get("before.image", "")
+        for fingerprint, rule in stream.fingerprints().items():
+            names[stream.source, fingerprint, "${" in image and image] = _widest_names(rule)
+    return names
+
+
+def _widest_names(rule: Rule) -> set[str]:
+    cut = (each.expand(lambda _: Unknown.DDL) for each in rule.templates)
+    names = {f"{text}*" if why else text for text, why in cut}
+    return names | {f"{prefix}*" for prefix in rule.prefixes if rule.events}
+
+
+def _listed(names: set[str]) -> str:
+    return ", ".join(f"`{name}`" for name in sorted(names))

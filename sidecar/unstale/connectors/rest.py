@@ -1,4 +1,4 @@
-"""Kafka Connect's REST API. Its error texts may hold secrets: redact them before showing them."""
+"""Calls Kafka Connect's REST API. Its error texts may hold secrets: redact what you show."""
 
 import ssl
 from collections.abc import Mapping
@@ -43,13 +43,13 @@ class Connect:
         self._client: httpx.Client | None = None
 
     def close(self) -> None:
-        """It connects again when next asked, with the TLS files as they are then."""
+        """The client connects again when next asked, with the TLS files as they are then."""
         client, self._client = self._client, None
         if client is not None:
             client.close()
 
     def everything(self) -> dict[str, dict[str, Any]]:
-        """Each connector's `info` and `status`, by name, in one request."""
+        """Returns each connector's `info` and `status` by name, in one request."""
         found = self._call("GET", "/connectors?expand=info&expand=status")
         if not isinstance(found, dict) or not all(
             isinstance(each, dict) for each in found.values()
@@ -58,16 +58,16 @@ class Connect:
         return found
 
     def plugins(self) -> list[dict[str, str]]:
-        """Each with its `class`, `type` and `version`."""
+        """Returns each plugin's `class`, `type` and `version`."""
         return list(self._call("GET", "/connector-plugins?connectorsOnly=false"))
 
     def config(self, name: str) -> dict[str, str] | None:
-        """None only if Connect says that there is no such connector."""
+        """Returns None only if Connect says that there is no such connector."""
         found: dict[str, str] | None = self._find(_path(name, "config"))
         return found
 
     def problems(self, config: Mapping[str, str]) -> list[str]:
-        """Connect's own validation, for which Debezium connects to the database."""
+        """Runs Connect's own validation, for which Debezium connects to the database."""
         plugin = quote(config["connector.class"].strip(), safe="")
         report = self._call("PUT", f"/connector-plugins/{plugin}/config/validate", config)
         try:
@@ -105,14 +105,14 @@ class Connect:
         self._call("PUT", _path(name, _VERBS[state]))
 
     def restart(self, name: str) -> None:
-        """With its tasks, which by default Connect would leave alone."""
+        """Restarts a connector and its tasks, which Connect would leave alone by default."""
         self._call("POST", _path(name, "restart?includeTasks=true"))
 
     def delete(self, name: str) -> None:
         self._find(_path(name, "").removesuffix("/"), "DELETE")
 
     def as_outage(self, error: UnstaleError) -> UnavailableError:
-        """Of a request about no connector in particular, a refusal means no more than silence."""
+        """Turns a refusal into an outage, for a request about no connector in particular."""
         if isinstance(error, UnavailableError):
             return error
         return UnavailableError("Connect", self.address, redact(str(error)))

@@ -10,10 +10,9 @@ import structlog
 from prometheus_client import REGISTRY
 
 from unstale.beat import keep_beating
-from unstale.connectors import files, raw_sources
-from unstale.connectors.loop import Reconciler
+from unstale.connectors import files
+from unstale.connectors.loop import Leases, Reconciler
 from unstale.connectors.rest import Connect
-from unstale.connectors.writer import Writer
 from unstale.daemon import http, process
 from unstale.daemon.sources import Sources
 from unstale.databases.engine import open_engine
@@ -50,7 +49,7 @@ def serve(settings: Settings, *, is_worker_only: bool) -> bool:
             open_engine(url)  # A missing driver is an error now, not a crash later.
         loops["beat"] = partial(keep_beating, sources.targets, store)
     if settings.connectors:
-        writer = Writer(store(timeout_s=2), settings.owner)
+        writer = Leases(store(timeout_s=2), settings.owner)
         connect = Connect(settings.connect_access)
         reconciler = Reconciler(
             connect, writer, settings.connectors, settings.owner, settings.prune
@@ -69,7 +68,7 @@ def serve(settings: Settings, *, is_worker_only: bool) -> bool:
 
 def _worker(settings: Settings, passes: Passes) -> Worker:
     wanted = files.load(settings.connectors).connectors.values()
-    sources = raw_sources.load(settings.raw, wanted)
+    sources = files.load_raw_sources(settings.raw, wanted)
     for ours in (settings.topic, f"{settings.topic}.dead"):
         if source := source_of(ours, sources):
             raise InputError(
@@ -90,7 +89,7 @@ def shadow(settings: Settings) -> bool:
     """Runs a worker that only logs what it would delete. Returns as `serve` does."""
     process.configure_log()
     store = Store(settings.redis_url, settings.layout)
-    sources = raw_sources.load(settings.raw)
+    sources = files.load_raw_sources(settings.raw)
     if sources and not source_of(settings.topic, sources):
         _log.warning("a shadow reads one topic; to try raw rules, name a table's with --topic")
     history = partial(History, settings.kafka_access, settings.topic)

@@ -1,15 +1,13 @@
 """Finds the sources that a sidecar looks after, in its connector files and its settings."""
 
 from unstale.beat import Target
-from unstale.connectors import files
-from unstale.connectors.document import Connector
+from unstale.connectors import Connector, files
 from unstale.connectors.rest import Connect
+from unstale.databases import BEAT_TABLE
 from unstale.health.monitor import Monitor, Upstream
 from unstale.kafka.history import History
 from unstale.settings import Settings
 from unstale.store.client import Store
-
-_BEAT_TABLE = "unstale_beat"
 
 
 class Sources:
@@ -21,19 +19,19 @@ class Sources:
         """Maps each source to its beat table, as the files are now. A broken file removes none."""
         wanted = files.load(self._settings.connectors)
         found = {
-            transform["source"]: transform.get("beat.table", _BEAT_TABLE)
+            stream.source: stream.beat_table
             for connector in wanted.connectors.values()
-            for transform in connector.transforms
-            if "${" not in transform.get("source", "${")
+            for stream in connector.transforms
+            if stream.source and "${" not in stream.source
         }
         self._in_files = self._in_files | found if wanted.problems else found
-        return dict.fromkeys(self._settings.sources, _BEAT_TABLE) | self._in_files
+        return dict.fromkeys(self._settings.sources, BEAT_TABLE) | self._in_files
 
     def targets(self) -> set[Target]:
         """Returns the rows to beat in: one for each source that has a database URL."""
         shared, tables = self._settings.database_url, self.beat_tables()
         if shared and not tables:
-            return {Target(shared, _BEAT_TABLE, None)}
+            return {Target(shared, BEAT_TABLE, None)}
         return {
             Target(url, own.get("beat_table", table), source)
             for source, table in tables.items()

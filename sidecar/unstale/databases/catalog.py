@@ -1,17 +1,12 @@
-"""What a database's catalog says about tables. Each engine's module reads it."""
+"""These values hold what a database says about its tables. Each engine's module reads them."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
 from typing import NamedTuple
 
-import sqlalchemy as sql
-from sqlalchemy.exc import SQLAlchemyError
-
-from unstale.databases.engine import open_engine, unavailable
-
-BEAT_TABLE = "unstale_beat"
+OPERATIONS = {"c": "insert", "u": "update", "d": "delete", "t": "truncate"}
+"""Maps Debezium's letter for each operation to its name in SQL."""
 
 _UNSPELLABLE = (
     *("float4", "float8", "float", "double"),
@@ -62,17 +57,17 @@ def nearest_table(wanted: str, names: Sequence[Name]) -> Name | None:
 class Column:
     type: str
     category: str = ""
-    """As in PostgreSQL's `typcategory`."""
+    """This is a letter of PostgreSQL's `typcategory`."""
     is_generated: bool = False
     is_required: bool = False
     precision: int | None = None
     scale: int | None = None
-    """Digits after the point, of a decimal or of a time's seconds."""
+    """This counts the digits after the point, of a decimal or of a time's seconds."""
     is_unsigned: bool = False
 
     @property
     def obstacle(self) -> str | None:
-        """Why the transform cannot put its value in a name."""
+        """Says why the transform cannot put the column's value in a name, if it cannot."""
         if self.is_generated:
             return "is generated, so the log lacks it"
         if self.type in _UNSPELLABLE or self.category in _ARRAY_OR_GEOMETRIC:
@@ -81,7 +76,7 @@ class Column:
 
 
 class Cascade(NamedTuple):
-    """A foreign key through which a change to `parent` changes rows of its own table."""
+    """Through this foreign key, a change to `parent` changes rows of the key's own table."""
 
     key: str
     parent: Name
@@ -94,15 +89,15 @@ class Table:
     columns: Mapping[str, Column]
     primary_key: Sequence[str] = ()
     identity: str = "d"
-    """As in `relreplident`: default, full, index or nothing."""
+    """The replica identity is a letter of `relreplident`: default, full, index or nothing."""
     identity_columns: Sequence[str] = ()
     references: Sequence[tuple[Name, Sequence[str]]] = ()
-    """Foreign keys to a primary key: its table, and this table's columns in that key's order."""
+    """Each foreign key to a primary key gives that key's table, and our columns in its order."""
     ancestors: Sequence[Name] = ()
     is_partitioned: bool = False
     is_logged: bool = True
     cascades: Sequence[Cascade] = ()
-    """Read only on MySQL and MariaDB, whose log may lack their effects."""
+    """Only MySQL and MariaDB report these, because their log may lack the effects."""
 
 
 @dataclass(frozen=True)
@@ -111,32 +106,58 @@ class Catalog:
     default_schema: str = "public"
     wal_level: str = "logical"
     names: Sequence[Name] = ()
-    """Of every table."""
+    """This lists every table."""
     tables: Mapping[Name, Table] = field(default_factory=dict)
-    """Those that were asked for, and their partitions."""
+    """Only the tables that were asked for, and their partitions, are described."""
 
     def leaves(self, table: Table) -> list[Table]:
-        """The tables that hold its rows."""
+        """Returns the tables that store the rows of `table`."""
         if not table.is_partitioned:
             return [table]
         below = (each for each in self.tables.values() if table.name in each.ancestors)
         return [each for each in below if not each.is_partitioned]
 
+    def called(self, spelling: str) -> list[Table]:
+        """Returns the tables that the transform takes a rule's `table` to mean."""
+        return [table for table in self.tables.values() if self.is_called(table.name, spelling)]
 
-@contextmanager
-def reading(url: str) -> Iterator[sql.Connection]:
-    """It can only read. Raises InputError or UnavailableError."""
-    engine = open_engine(url)
-    try:
-        with engine.connect() as connection:
-            if engine.name == "postgresql":
-                connection.exec_driver_sql("BEGIN READ ONLY")
-                connection.exec_driver_sql("SET LOCAL statement_timeout = '15s'")
-            else:
-                # A transaction would hold a lock on each table that it has looked at.
-                connection.exec_driver_sql("SET SESSION TRANSACTION READ ONLY")
-            yield connection
-    except SQLAlchemyError as error:
-        raise unavailable(engine, error) from None
-    finally:
-        engine.dispose()
+    def is_called(self, name: Name, spelling: str) -> bool:
+        spellings = (str(name), name.table, f"*.{name.table}", f"{self.database}.{name}")
+        return spelling.lower() in map(str.lower, spellings)
+
+
+@dataclass(frozen=True)
+class PublishedTable:
+    columns: Collection[str] | None = None
+    """This is None before PostgreSQL 15, which has no column lists."""
+    has_row_filter: bool = False
+
+
+@dataclass(frozen=True)
+class Publication:
+    """PostgreSQL sends a connector only the changes that its publication lets through."""
+
+    members: Mapping[Name, PublishedTable]
+    """Each key is the name under which a table's changes are sent."""
+    operations: Collection[str] = tuple(OPERATIONS.values())
+    is_via_root: bool = False
+
+
+class BinlogFilters(NamedTuple):
+    """MySQL and MariaDB may log only some databases, or all but some."""
+
+    only: Collection[str] = ()
+    never: Collection[str] = ()
+
+
+@dataclass(frozen=True)
+class BeatRows:
+    sources: Collection[str] | None
+    """A beat table has a row for each of these. None means that the user cannot read it."""
+    may_update: bool = True
+
+
+def may_be_called(spellings: Iterable[str]) -> Callable[[Name], bool]:
+    """Returns a test that is true of every table that one of the spellings may mean."""
+    endings = tuple(each.lower().rpartition(".")[2] for each in spellings)
+    return lambda name: name.table.lower().endswith(endings)

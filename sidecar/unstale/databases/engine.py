@@ -1,49 +1,25 @@
 """Opens a source's database from a plain URL."""
 
 import re
-from enum import StrEnum
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from typing import Any
 
 import sqlalchemy as sql
-from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError
+from sqlalchemy.exc import ArgumentError, DBAPIError, NoSuchModuleError, SQLAlchemyError
 
+from unstale.databases import Engine, family_of
+from unstale.databases.catalog import Table
 from unstale.errors import InputError, UnavailableError
 from unstale.redaction import redact
 
-
-class Kind(StrEnum):
-    """Each value is the name of the extra that installs its driver."""
-
-    POSTGRES = "postgres"
-    MYSQL = "mysql"
-    """MariaDB too."""
-    DB2 = "db2"
-    ORACLE = "oracle"
-
-    @property
-    def called(self) -> str:
-        return _TITLES[self]
-
-
-_TITLES = {
-    Kind.POSTGRES: "PostgreSQL",
-    Kind.MYSQL: "MySQL or MariaDB",
-    Kind.DB2: "Db2",
-    Kind.ORACLE: "Oracle",
-}
-_SCHEMES = {
-    **{kind.value: kind for kind in Kind},
-    "postgresql": Kind.POSTGRES,
-    "mariadb": Kind.MYSQL,
-    "ibm_db_sa": Kind.DB2,
-}
 _DRIVERS = {
-    Kind.POSTGRES: "postgresql+psycopg",
-    Kind.MYSQL: "mysql+pymysql",
-    Kind.DB2: "db2+ibm_db",
-    Kind.ORACLE: "oracle+oracledb",
+    Engine.POSTGRES: "postgresql+psycopg",
+    Engine.MYSQL: "mysql+pymysql",
+    Engine.DB2: "db2+ibm_db",
+    Engine.ORACLE: "oracle+oracledb",
 }
-_PORTS = {Kind.POSTGRES: 5432, Kind.MYSQL: 3306, Kind.DB2: 50000, Kind.ORACLE: 1521}
+_PORTS = {Engine.POSTGRES: 5432, Engine.MYSQL: 3306, Engine.DB2: 50000, Engine.ORACLE: 1521}
 
 # A dead peer must end a statement; by default TCP would wait a quarter of an hour.
 _TIMEOUTS = {
@@ -60,13 +36,9 @@ _DB2_TIMEOUTS = "ConnectTimeout=5;ReceiveTimeout=10;"
 _ORACLE_CONNECT_S, _ORACLE_CALL_MS = 5, 10_000
 
 
-def kind_of(url: str) -> Kind | None:
-    return _SCHEMES.get(url.partition(":")[0].partition("+")[0].lower())
-
-
 def port(url: sql.URL) -> int | None:
-    kind = kind_of(url.drivername)
-    return url.port or (_PORTS[kind] if kind else None)
+    family = family_of(url.drivername)
+    return url.port or (_PORTS[family] if family else None)
 
 
 def address(url: sql.URL) -> str:
@@ -75,31 +47,31 @@ def address(url: sql.URL) -> str:
 
 
 def unavailable(engine: sql.Engine, cause: object) -> UnavailableError:
-    """One line, with neither the statement nor the password."""
+    """Returns an error of one line, which shows neither the statement nor the password."""
     said = str(cause.orig if isinstance(cause, DBAPIError) else cause).partition("\n")[0]
     secret = {"password": engine.url.password or ""}
     return UnavailableError("Database", address(engine.url), redact(said, secret))
 
 
 def open_engine(url: str) -> sql.Engine:
-    """Every statement commits itself. It does not connect yet."""
-    kind = kind_of(url)
+    """Returns an engine on which every statement commits itself. It has not connected yet."""
+    family = family_of(url)
     try:
-        parsed = _with_driver(sql.make_url(url), kind)
-        # Its address would show part of a password.
+        parsed = _with_driver(sql.make_url(url), family)
+        # An error's address would show part of a password.
         if "@" in f"{parsed.host}{parsed.database}" or re.search(r"@[^/]*\?[^=]*@", url):
             raise InputError("a database URL is malformed; percent-encode the password in it")
-        if kind is Kind.DB2:
+        if family is Engine.DB2:
             return _db2(sql.create_engine(parsed))
         engine = sql.create_engine(parsed, isolation_level="AUTOCOMMIT")
         adapt = {"oracledb": _oracle, "pymysql": _mysql}.get(engine.driver)
         return adapt(engine) if adapt else engine
     except (ImportError, ArgumentError, ValueError, TypeError) as error:
         # Db2's dialect comes with its driver.
-        is_missing = kind is Kind.DB2 and isinstance(error, NoSuchModuleError)
+        is_missing = family is Engine.DB2 and isinstance(error, NoSuchModuleError)
         if is_missing or isinstance(error, ImportError):
             is_ours = is_missing or parsed.drivername in _DRIVERS.values()
-            package = f"'unstale[{kind}]'" if is_ours else getattr(error, "name", "it")
+            package = f"'unstale[{family}]'" if is_ours else getattr(error, "name", "it")
             raise InputError(f"the database's driver is missing; pip install {package}") from None
         raise InputError(
             "a database URL is malformed, or of an unknown kind; write one such as "
@@ -107,10 +79,37 @@ def open_engine(url: str) -> sql.Engine:
         ) from None
 
 
-def _with_driver(url: sql.URL, kind: Kind | None) -> sql.URL:
-    if kind and "+" not in url.drivername:
-        url = url.set(drivername=_DRIVERS[kind])
-        if kind is Kind.ORACLE and url.database and "service_name" not in url.query:
+@contextmanager
+def read_only(url: str) -> Iterator[sql.Connection]:
+    """Opens a connection that can only read. Raises InputError or UnavailableError."""
+    engine = open_engine(url)
+    try:
+        with engine.connect() as connection:
+            if engine.name == "postgresql":
+                connection.exec_driver_sql("BEGIN READ ONLY")
+                connection.exec_driver_sql("SET LOCAL statement_timeout = '15s'")
+            else:
+                # A transaction would hold a lock on each table that it has looked at.
+                connection.exec_driver_sql("SET SESSION TRANSACTION READ ONLY")
+            yield connection
+    except SQLAlchemyError as error:
+        raise unavailable(engine, error) from None
+    finally:
+        engine.dispose()
+
+
+def read_beat_sources(connection: sql.Connection, table: Table) -> Sequence[str] | None:
+    """Returns the sources that have a row in a beat table, or None if it lacks that column."""
+    if "source_name" not in table.columns:
+        return None
+    rows = sql.table(table.name.table, sql.column("source_name"), schema=table.name.schema)
+    return connection.execute(sql.select(rows)).scalars().all()
+
+
+def _with_driver(url: sql.URL, family: Engine | None) -> sql.URL:
+    if family and "+" not in url.drivername:
+        url = url.set(drivername=_DRIVERS[family])
+        if family is Engine.ORACLE and url.database and "service_name" not in url.query:
             # SQLAlchemy would take the path for a SID, and a pluggable database has none.
             url = url.update_query_dict({"service_name": url.database})._replace(database=None)
     timeouts = _TIMEOUTS.get(url.drivername.partition("+")[2], {})
@@ -122,7 +121,7 @@ def _mysql(engine: sql.Engine) -> sql.Engine:
 
     @sql.event.listens_for(engine, "do_connect")
     def connect(dialect: Any, _record: Any, arguments: Any, options: Any) -> Any:
-        password = (engine.url.password or "").encode(errors="replace")  # It would try Latin-1.
+        password = (engine.url.password or "").encode(errors="replace")  # PyMySQL tries Latin-1.
         try:
             return dialect.connect(*arguments, **options | {"password": password})
         except (TypeError, ValueError, AttributeError, OSError) as error:
@@ -133,7 +132,7 @@ def _mysql(engine: sql.Engine) -> sql.Engine:
 
 
 def _db2(engine: sql.Engine) -> sql.Engine:
-    """Its dialect has no AUTOCOMMIT level, and takes no timeout from a URL."""
+    """Db2's dialect has no AUTOCOMMIT level, and takes no timeout from a URL."""
 
     @sql.event.listens_for(engine, "do_connect")
     def limit(_dialect: Any, _record: Any, arguments: list[str], _options: Any) -> None:
@@ -151,7 +150,7 @@ def _oracle(engine: sql.Engine) -> sql.Engine:
     @sql.event.listens_for(engine, "do_connect")
     def limit_connecting(_dialect: Any, _record: Any, _arguments: Any, options: Any) -> None:
         options.setdefault("tcp_connect_timeout", _ORACLE_CONNECT_S)
-        options.setdefault("expire_time", 1)  # Minutes between TCP keepalives.
+        options.setdefault("expire_time", 1)  # TCP keepalives go once a minute.
 
     @sql.event.listens_for(engine, "connect", insert=True)
     def limit_calls(connection: Any, _record: Any) -> None:

@@ -1,11 +1,24 @@
-"""Reads PostgreSQL's catalog."""
+"""Reads the facts of a PostgreSQL database: its tables, publications, slots and standbys."""
 
-from collections.abc import Callable, Mapping, Sequence
+import re
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from typing import Any
 
 import sqlalchemy as sql
 
-from unstale.databases.catalog import Catalog, Column, Name, Table
+from unstale.databases.catalog import (
+    OPERATIONS,
+    BeatRows,
+    Catalog,
+    Column,
+    Name,
+    Publication,
+    PublishedTable,
+    Table,
+    may_be_called,
+)
+from unstale.databases.engine import read_beat_sources
 
 _NAMES = """
 SELECT c.oid::bigint, nspname, relname, inhparent::bigint
@@ -36,8 +49,79 @@ SELECT c.oid::bigint AS id, relkind = 'p' AS is_partitioned, relpersistence = 'p
   ) AS foreign_keys
 FROM pg_class c WHERE c.oid = ANY (CAST(:ids AS oid[]))"""
 
+# These return whole rows as JSON, because these views gain columns with each release.
+_PUBLICATIONS = "SELECT to_jsonb(p) FROM pg_publication p WHERE pubname = ANY (:names)"
+_MEMBERS = "SELECT to_jsonb(t) FROM pg_publication_tables t WHERE pubname = :name"
+_SLOTS = """
+SELECT to_jsonb(s), CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
+                         ELSE pg_current_wal_lsn() END - restart_lsn
+FROM pg_replication_slots s"""
+_SYNCHRONY = """
+SELECT current_setting('synchronous_standby_names'), current_setting('synchronous_commit'),
+       current_setting('synchronized_standby_slots', true),
+       ARRAY(SELECT slot_name::text FROM pg_replication_slots WHERE slot_type = 'physical')"""
+_STANDBYS = """
+SELECT application_name, slot_name
+FROM pg_stat_replication LEFT JOIN pg_replication_slots ON active_pid = pid
+WHERE sync_state <> 'async' AND slot_type IS DISTINCT FROM 'logical' ORDER BY 1, 2"""
+_MAY_BEAT = """
+SELECT has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELECT'),
+       has_any_column_privilege(c.oid, 'UPDATE')
+FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
+WHERE nspname = :schema AND relname = :table"""
 
-def read(connection: sql.Connection, is_wanted: Callable[[Name], bool]) -> Catalog:
+
+@dataclass(frozen=True)
+class Slot:
+    database: str | None
+    is_active: bool = True
+    is_invalidated: bool = False
+    is_at_limit: bool = False
+    retained_bytes: int = 0
+    is_failover: bool = False
+
+
+@dataclass(frozen=True)
+class Standbys:
+    """Describes the standbys that commits wait for."""
+
+    awaited: Sequence[str] | None
+    """`synchronized_standby_slots` lists these slots. It is None before PostgreSQL 17."""
+    physical: Collection[str] = ()
+    """This lists every physical slot."""
+    in_use: Sequence[str] = ()
+    """The connected standbys use these slots, as far as this user may see."""
+    slotless: Sequence[str] = ()
+    waits_for_replay: bool = False
+
+
+@dataclass(frozen=True)
+class Facts:
+    catalog: Catalog
+    publications: Mapping[str, Publication] = field(default_factory=dict)
+    slots: Mapping[str, Slot] = field(default_factory=dict)
+    beats: Mapping[Name, BeatRows] = field(default_factory=dict)
+    standbys: Standbys | None = None
+
+
+def read_facts(
+    connection: sql.Connection,
+    tables: Collection[str],
+    beat_tables: Collection[str],
+    publications: Collection[str],
+) -> Facts:
+    """Takes the tables as rules spell them."""
+    catalog = read_catalog(connection, may_be_called([*tables, *beat_tables]))
+    return Facts(
+        catalog,
+        _publications(connection, publications),
+        _slots(connection),
+        {t.name: _beats(connection, t) for each in beat_tables for t in catalog.called(each)},
+        read_standbys(connection),
+    )
+
+
+def read_catalog(connection: sql.Connection, is_wanted: Callable[[Name], bool]) -> Catalog:
     names, parents = {}, {}
     for oid, schema, table, parent in connection.execute(sql.text(_NAMES)):
         names[oid], parents[oid] = Name(schema, table), parent
@@ -56,12 +140,40 @@ def read(connection: sql.Connection, is_wanted: Callable[[Name], bool]) -> Catal
     return Catalog(database, schema, wal_level, list(names.values()), dict(sorted(tables.items())))
 
 
+def read_standbys(connection: sql.Connection) -> Standbys | None:
+    """Returns None if commits wait for no standby."""
+    names, level, listed, physical = connection.execute(sql.text(_SYNCHRONY)).one()
+    if not names.strip():
+        return None
+    connected = connection.execute(sql.text(_STANDBYS)).all()
+    return Standbys(
+        awaited=None if listed is None else re.findall(r"\w+", listed.lower()),
+        physical=physical,
+        in_use=[slot for _, slot in connected if slot],
+        slotless=[name for name, slot in connected if not slot],
+        waits_for_replay=level == "remote_apply",
+    )
+
+
+def read_own_user(connection: sql.Connection) -> str:
+    return str(connection.exec_driver_sql("SELECT session_user").scalar_one())
+
+
+def read_roles(connection: sql.Connection) -> Sequence[str]:
+    return connection.exec_driver_sql("SELECT rolname FROM pg_roles").scalars().all()
+
+
+def read_clock_s(connection: sql.Connection) -> float:
+    now = "SELECT extract(epoch FROM clock_timestamp())"
+    return float(connection.exec_driver_sql(now).scalar_one())
+
+
 def _column(kind: str, category: str, is_generated: bool, is_required: bool, typmod: int) -> Column:
     precision = scale = None
     if kind in ("timestamp", "time"):
         scale = 6 if typmod < 0 else typmod
     elif kind == "numeric" and typmod >= 0:
-        # After a header of 4: the precision in the high half, and a scale of 11 bits with a sign.
+        # Past an offset of 4, the high half is the precision and 11 signed bits are the scale.
         precision, scale = (typmod - 4) >> 16, (((typmod - 4) & 0x7FF) ^ 0x400) - 0x400
     return Column(kind, category, is_generated, is_required, precision, scale)
 
@@ -85,3 +197,42 @@ def _table(row: Any, names: Mapping[int, Name], ancestors: Sequence[Name]) -> Ta
         is_partitioned=row.is_partitioned,
         is_logged=row.is_logged,
     )
+
+
+def _publications(connection: sql.Connection, names: Collection[str]) -> dict[str, Publication]:
+    def members(name: str) -> dict[Name, PublishedTable]:
+        return {
+            Name(row["schemaname"], row["tablename"]): PublishedTable(
+                row.get("attnames"), bool(row.get("rowfilter"))
+            )
+            for row in connection.execute(sql.text(_MEMBERS), {"name": name}).scalars()
+        }
+
+    return {
+        row["pubname"]: Publication(
+            members(row["pubname"]),
+            [operation for operation in OPERATIONS.values() if row.get(f"pub{operation}")],
+            bool(row.get("pubviaroot")),
+        )
+        for row in connection.execute(sql.text(_PUBLICATIONS), {"names": [*names]}).scalars().all()
+    }
+
+
+def _slots(connection: sql.Connection) -> dict[str, Slot]:
+    return {
+        row["slot_name"]: Slot(
+            database=row["database"],
+            is_active=row["active"],
+            is_invalidated=row.get("wal_status") == "lost"
+            or bool(row.get("invalidation_reason") or row.get("conflicting")),
+            is_at_limit=row.get("wal_status") == "unreserved",
+            retained_bytes=int(retained or 0),
+            is_failover=bool(row.get("failover")),
+        )
+        for row, retained in connection.execute(sql.text(_SLOTS))
+    }
+
+
+def _beats(connection: sql.Connection, table: Table) -> BeatRows:
+    may_select, may_update = connection.execute(sql.text(_MAY_BEAT), table.name._asdict()).one()
+    return BeatRows(read_beat_sources(connection, table) if may_select else None, may_update)

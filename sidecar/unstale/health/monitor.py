@@ -8,13 +8,11 @@ import threading
 import time
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from unstale.beat import BeatTable, Target
-from unstale.connectors import plan
-from unstale.connectors.document import Connector
-from unstale.connectors.plan import Held
+from unstale.connectors import Connector, plan
+from unstale.connectors.plan import Deployed
 from unstale.connectors.rest import Connect, RefusedError
 from unstale.errors import UnavailableError, UnstaleError
 from unstale.kafka.history import History
@@ -22,7 +20,7 @@ from unstale.store.client import Store
 
 _INTERVAL_S = 1.0
 _PATIENCE_S = 5.0
-ABSENT = Held({}, "absent", [], [])
+ABSENT = Deployed({}, "absent", [], [])
 
 
 @dataclass
@@ -85,20 +83,22 @@ class Databases:
         return facts if targets else None
 
 
-def ask_connect(connect: Connect, topic: str, wanted: Mapping[str, Connector]) -> dict[str, Held]:
-    """The connectors of the files, and all that write to the topic."""
+def ask_connect(
+    connect: Connect, topic: str, wanted: Mapping[str, Connector]
+) -> dict[str, Deployed]:
+    """Returns the connectors of the files, and all that write to the topic."""
     try:
-        held = plan.observed(connect.everything())
+        deployed = plan.observed(connect.everything())
     except RefusedError as error:
         raise connect.as_outage(error) from None
-    return {name: each for name, each in held.items() if feeds(each, topic)} | {
-        name: held.get(name, ABSENT._replace(config=each.config)) for name, each in wanted.items()
+    return {name: each for name, each in deployed.items() if feeds(each, topic)} | {
+        name: deployed.get(name, ABSENT._replace(config=each.config))
+        for name, each in wanted.items()
     }
 
 
-def feeds(held: Held, topic: str) -> bool:
-    transforms = Connector(Path(), "", held.config, None).transforms
-    topics = [each.get("topic", "cache-invalidation") for each in transforms]
+def feeds(deployed: Deployed, topic: str) -> bool:
+    topics = [each.topic for each in Connector.without_file(deployed.config).transforms]
     return any(each == topic or "${" in each for each in topics)
 
 

@@ -1,63 +1,67 @@
-"""Checks the rules against the tables that they name."""
+"""Checks the ruled tables and the beat table, in the ways that all engines share."""
 
 import re
-from collections.abc import Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 
 from unstale.commands.doctor.findings import Check, Finding
-from unstale.commands.doctor.streams import Stream, called
-from unstale.databases.catalog import Catalog, Column, Name, Table, nearest, nearest_table
-from unstale.databases.engine import Kind
+from unstale.connectors import Connector, Stream, capture, template_columns
+from unstale.databases import BEAT_COLUMNS, Engine
+from unstale.databases.catalog import (
+    OPERATIONS,
+    BeatRows,
+    Catalog,
+    Column,
+    Name,
+    Table,
+    nearest,
+    nearest_table,
+)
 from unstale.rules.rule import Rule
-from unstale.rules.template import SCHEMA, find_column
+from unstale.rules.template import find_column
 
 _IDENTITIES = {"d": "DEFAULT", "i": "USING INDEX", "n": "NOTHING"}
-_OPERATIONS = {"c": "insert", "u": "update", "d": "delete", "t": "truncate"}
 _INTEGER = re.compile("int[248]|(tiny|small|medium|big)?int|numeric|decimal")
 _TEXT = re.compile("jsonb?|(tiny|medium|long|ci)?text|(var|bp)?char")
+_NO_BEAT = (
+    "deletes still work, but without a watermark guarded entries last one budget, "
+    "and lost changes go unnoticed"
+)
 
 
-def ruled_tables(stream: Stream, catalog: Catalog) -> Iterator[tuple[Rule, Table]]:
-    for rule in stream.rules:
-        for name in called(rule.table, catalog.tables, catalog.database):
-            yield rule, catalog.tables[name]
+def table_spellings(streams: Sequence[Stream]) -> tuple[set[str], set[str]]:
+    """Returns the ruled tables and the beat tables, as the settings spell them."""
+    ruled = {rule.table for stream in streams for rule in stream.rules.values()}
+    return ruled, {stream.beat_table for stream in streams}
 
 
-def template_columns(rule: Rule) -> list[str]:
-    columns = (each.column for template in rule.templates for each in template.placeholders)
-    return [column for column in dict.fromkeys(columns) if column != SCHEMA]
+def ruled_tables(stream: Stream, catalog: Catalog) -> list[tuple[Rule, Table]]:
+    return [(rule, table) for rule in stream.rules.values() for table in catalog.called(rule.table)]
 
 
-def read_columns(rule: Rule) -> dict[str, str]:
-    """Those whose values the rule needs, each with what it costs to go without."""
+def needed_columns(rule: Rule) -> dict[str, str]:
+    """Maps each column whose value the rule needs to what it costs to go without."""
     costs = {rule.version: "every change deletes its epochs"}
     costs |= dict.fromkeys((*template_columns(rule), rule.events), "every change widens")
     return {column: cost for column, cost in costs.items() if column}
 
 
 def existing(table: Table, columns: Iterable[str]) -> set[str]:
-    """As the table spells them."""
+    """Returns those of the columns that the table has, as the table spells them."""
     return {found for column in columns if (found := find_column(table.columns, column))}
 
 
-def operations(stream: Stream) -> dict[str, str]:
-    """Those that its rules need, by their letters."""
-    used = {
-        op
-        for rule in stream.rules
-        for op in (rule.ops | {"t"} if rule.templates else rule.ops - {"d"})
-    }
-    return {op: name for op, name in _OPERATIONS.items() if op in used}
-
-
-def skipped(check: Check, stream: Stream) -> Iterator[Finding]:
-    letters = {op.strip() for op in stream.get("skipped.operations", "t").lower().split(",")}
-    if missing := [name for op, name in operations(stream).items() if op in letters]:
-        problem = f"the connector skips {', '.join(missing)}, which leaves stale data"
+def check_operations(check: Check, stream: Stream) -> Iterator[Finding]:
+    if lost := capture.needed_operations(stream) & capture.skipped_operations(stream.connector):
+        problem = f"the connector skips {operation_names(lost)}, which leaves stale data"
         yield check.error(problem, "set skipped.operations to none")
 
 
-def uncaptured(check: Check, stream: Stream, name: Name) -> Iterator[Finding]:
-    if not stream.captures(name):
+def operation_names(letters: Collection[str]) -> str:
+    return ", ".join(name for op, name in OPERATIONS.items() if op in letters)
+
+
+def check_captured(check: Check, connector: Connector, name: Name) -> Iterator[Finding]:
+    if capture.table_obstacles(connector, name):
         yield check.error(
             f"the connector does not capture {name}, so its changes invalidate nothing",
             "add it to the include lists, or take it off the exclude lists",
@@ -67,21 +71,20 @@ def uncaptured(check: Check, stream: Stream, name: Name) -> Iterator[Finding]:
 def check_tables(
     stream: Stream, catalog: Catalog, hidden: Collection[str] = ()
 ) -> Iterator[Finding]:
-    """`hidden` holds the rules' tables that the catalog would not show if they existed."""
-    pairs = list(ruled_tables(stream, catalog))
-    check = Check("rule.table", stream.name)
+    """`hidden` lists the rules' tables that the catalog would not show if they existed."""
+    pairs = ruled_tables(stream, catalog)
+    check = Check("rule.table", stream.connector.name)
     yield from check.or_ok(_absent(check, stream, catalog, hidden), "every ruled table exists")
     if not pairs:
         return
-    check = Check("rule.column", stream.name)
+    check = Check("rule.column", stream.connector.name)
     problems = (each for pair in pairs for each in _columns(check, stream, *pair))
     yield from check.or_ok(problems, "every ruled column exists")
-    if stream.kind is not Kind.POSTGRES:
+    if stream.connector.engine is not Engine.POSTGRES:
         return
-    check = Check("table.identity", stream.name)
-    is_trusted = stream.transform.get("before.image", "").lower() == "full"
+    check = Check("table.identity", stream.connector.name)
     identities = (
-        _identity(check, rule, leaf, is_trusted=is_trusted)
+        _identity(check, rule, leaf, is_trusted=stream.has_full_before_image)
         for rule, table in pairs
         for leaf in catalog.leaves(table)
     )
@@ -91,8 +94,8 @@ def check_tables(
 def _absent(
     check: Check, stream: Stream, catalog: Catalog, hidden: Collection[str]
 ) -> Iterator[Finding]:
-    for rule in stream.rules:
-        if called(rule.table, catalog.tables, catalog.database):
+    for rule in stream.rules.values():
+        if catalog.called(rule.table):
             continue
         if rule.table in hidden:
             reason = f"this URL's user may not see whether {rule.table} exists"
@@ -106,7 +109,7 @@ def _absent(
 
 
 def _columns(check: Check, stream: Stream, rule: Rule, table: Table) -> Iterator[Finding]:
-    costs = read_columns(rule)
+    costs = needed_columns(rule)
     for column in dict.fromkeys((*costs, *rule.columns, *rule.immutable)):
         found = find_column(table.columns, column)
         if found is None:
@@ -119,17 +122,21 @@ def _columns(check: Check, stream: Stream, rule: Rule, table: Table) -> Iterator
                 yield check.warning(f"{problem}, so the rule fires on every update", remedy)
             else:
                 yield check.warning(f"{problem}, which the rule calls immutable", remedy)
-        elif column in costs and (obstacle := _obstacle(rule, column, table.columns[found])):
+        elif column not in costs:
+            continue
+        elif obstacle := _obstacle(rule, column, table.columns[found]):
             problem = f"{table.name}.{found} {obstacle}; {costs[column]}"
             yield check.error(problem, "use another column in the rule")
-        elif (
-            column in costs
-            and found not in table.primary_key
-            and stream.excludes(table.name, found)
-        ):
+        elif capture.column_obstacles(stream.connector, table.name, found, table.primary_key):
             yield check.error(
                 f"the connector leaves out {table.name}.{found}, so {costs[column]}",
                 "correct column.include.list or column.exclude.list",
+            )
+        elif settings := capture.rewriting_settings(stream.connector, table.name, found):
+            yield check.error(
+                f"the connector masks or shortens {table.name}.{found}, "
+                "so the rule does not see its value",
+                f"take it out of {' and '.join(settings)}",
             )
 
 
@@ -177,3 +184,45 @@ def _identity(check: Check, rule: Rule, table: Table, *, is_trusted: bool) -> Fi
         cost = "that is harmless only while its rules name nothing but the key"
         return check.warning(f"{has}, though before.image is full; {cost}", remedy)
     return None
+
+
+def check_beat_table(
+    stream: Stream,
+    catalog: Catalog,
+    beats: Mapping[Name, BeatRows],
+    engines_own: Callable[[Name], Iterable[tuple[str, str]]],
+) -> list[Finding]:
+    """`engines_own` gives what else is wrong with the table, each time with the remedy."""
+    check = Check("beat.table", stream.connector.name)
+    names = [table.name for table in catalog.called(stream.beat_table)]
+    if not names:
+        remedy = (
+            f"CREATE TABLE {stream.beat_table.removeprefix('*.')} (source_name varchar(64) NOT "
+            f"NULL PRIMARY KEY, beat_seq bigint, beat_ms bigint), add the row ('{stream.source}', "
+            "0, 0), capture it, and grant SELECT and UPDATE on it to the sidecar's user"
+        )
+        return [check.warning(f"there is no table {stream.beat_table}; {_NO_BEAT}", remedy)]
+    # The sidecar writes to the one in the default schema, if there is one.
+    name = min(names, key=lambda each: each.schema != catalog.default_schema)
+    problems = (*_beat_problems(stream, catalog.tables[name], beats[name]), *engines_own(name))
+    warnings = (check.warning(f"{name} {what}; {_NO_BEAT}", remedy) for what, remedy in problems)
+    return check.or_ok(warnings, f"{name} is captured, and has a row for {stream.source}")
+
+
+def _beat_problems(stream: Stream, table: Table, beats: BeatRows) -> Iterator[tuple[str, str]]:
+    name = table.name.quoted if stream.connector.has_schemas else table.name.backticked
+    if missing := [column for column in BEAT_COLUMNS if column not in table.columns]:
+        yield f"lacks {', '.join(missing)}", f"give it the columns {', '.join(BEAT_COLUMNS)}"
+    elif beats.sources is None or not beats.may_update:
+        grant = f"GRANT SELECT, UPDATE ON {name} TO the sidecar's user"
+        yield "cannot be read and updated with this URL", grant
+    if beats.sources is not None and stream.source not in beats.sources:
+        insert = f"INSERT INTO {name} VALUES ('{stream.source}', 0, 0)"
+        yield f"has no row for {stream.source}", insert
+    if capture.table_obstacles(stream.connector, table.name):
+        yield "is not captured", "add it to table.include.list"
+    else:
+        for column, obstacle in capture.beat_column_obstacles(stream.connector, table.name):
+            yield f"arrives without {column}", f"correct {obstacle.setting}"
+    if "u" in capture.skipped_operations(stream.connector):
+        yield "sends no beat while the connector skips updates", "set skipped.operations to none"

@@ -12,9 +12,10 @@ from unstale.cache.read import KeyRequest
 from unstale.commands.explain import guarded, rules
 from unstale.commands.explain.guarded import Stored, Verdict
 from unstale.commands.explain.inspection import SCAN_LIMIT, Inspection
-from unstale.commands.explain.rules import Reach, Transform
+from unstale.commands.explain.rules import Reach
 from unstale.commands.output import first_lines, first_names
 from unstale.commands.tail import EventFilter, SeenEvent, iso_time
+from unstale.connectors import Stream
 from unstale.errors import UnavailableError
 from unstale.events import Event
 from unstale.events.intake import Intake
@@ -84,7 +85,7 @@ class Explanation:
 
 def explain_key(
     settings: Settings,
-    transforms: Collection[Transform],
+    transforms: Collection[Stream],
     key: str,
     given_tags: Sequence[str],
     version: str,

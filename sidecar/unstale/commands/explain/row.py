@@ -7,7 +7,7 @@ from decimal import Decimal
 from difflib import get_close_matches
 from typing import Any
 
-from unstale.commands.explain.rules import Transform
+from unstale.connectors import Stream
 from unstale.errors import InputError
 from unstale.events import BadEventError, intake
 from unstale.rules.mapper import Change, Image, fires, names_for, rules_for
@@ -91,9 +91,9 @@ def parse(flag: str, text: str) -> Image:
 
 
 def effect(
-    transforms: Sequence[Transform], table: str, op: str, before: Image | None, after: Image | None
+    transforms: Sequence[Stream], table: str, op: str, before: Image | None, after: Image | None
 ) -> Effect:
-    ruled = sorted({rule.table for each in transforms for rule in each.rules.values()})
+    ruled = sorted({rule.table for each in transforms for rule in each.whole_rules().values()})
     table = _qualified(table, ruled)
     *_, database, schema, name = ["", "", *table.split(".")]
     rules: dict[str, bool] = {}
@@ -101,20 +101,20 @@ def effect(
     for transform in transforms:
         change = Change(
             op=op,
-            database=database or transform.database,
+            database=database or transform.connector.text("database.dbname"),
             schema=schema,
             table=name,
             before=before,
             after=after,
             doubtful=transform.is_doubtful,
         )
-        event = names_for(list(transform.rules.values()), change)
+        event = names_for(list(transform.whole_rules().values()), change)
         outbox |= "outbox" in event
         try:
             events.append(intake.preview(event))
         except BadEventError as error:
             dead_letter = str(error)
-        for label, rule in transform.rules.items():
+        for label, rule in transform.whole_rules().items():
             if rules_for([rule], change):
                 rules[f"{transform.source}/{label}"] = fires(rule, change)
     if not rules:

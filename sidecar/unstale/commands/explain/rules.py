@@ -6,23 +6,13 @@ from dataclasses import dataclass
 from itertools import islice, product
 from pathlib import Path
 
-from unstale.connectors import files
-from unstale.events.raw.source import own_settings
+from unstale.connectors import Stream, files
 from unstale.rules.matcher import Matcher
-from unstale.rules.rule import Rule, RulesError, rules_in
+from unstale.rules.rule import RulesError
 from unstale.rules.spelling import Unknown
 from unstale.rules.sweeps import Cover, Sweep, everything_under
 
 _MAX_GUESSES = 1000
-
-
-@dataclass(frozen=True)
-class Transform:
-    source: str
-    rules: Mapping[str, Rule]
-    database: str
-    is_doubtful: bool
-    """Whether Debezium may invent the values of an old row."""
 
 
 @dataclass(frozen=True)
@@ -48,33 +38,26 @@ class Reach:
     name: str
 
 
-def read(directories: Iterable[Path]) -> tuple[list[Transform], list[str]]:
+def read(directories: Iterable[Path]) -> tuple[list[Stream], list[str]]:
     """Also returns what kept any file from being read."""
     wanted = files.load(directories)
     found, problems = [], list(wanted.problems)
     for connector in wanted.connectors.values():
-        if own_settings(connector.config):
+        if connector.raw:
             problems.append(f"{connector.path}: has raw rules, which explain does not read")
-        is_postgres = "postgres" in connector.config.get("connector.class", "").lower()
-        for settings in connector.transforms:
+        for stream in connector.transforms:
             try:
-                rules = rules_in(settings)
+                stream.whole_rules()
             except RulesError:
                 problems.append(f"{connector.path}: only Connect can fill in its rules' ${{...}}")
-                continue
-            names = filter(None, map(str.strip, settings["rules"].split(",")))
-            is_full = settings.get("before.image", "").lower() == "full"
-            database = connector.config.get("database.dbname", "")
-            by_name = dict(zip(names, rules, strict=False))
-            found.append(
-                Transform(settings["source"], by_name, database, is_postgres and not is_full)
-            )
+            else:
+                found.append(stream)
     return found, problems
 
 
-def in_files(transforms: Iterable[Transform]) -> Iterator[Spelling]:
+def in_files(transforms: Iterable[Stream]) -> Iterator[Spelling]:
     for transform in transforms:
-        for name, rule in transform.rules.items():
+        for name, rule in transform.whole_rules().items():
             for kind, templates in (("key", (*rule.keys, *rule.epochs)), ("tag", rule.tags)):
                 for template in (*templates, *rule.patterns):
                     is_pattern = template in rule.patterns

@@ -1,14 +1,20 @@
-"""The text of the connector file."""
+"""Writes the text of the connector file, from the user's request and an engine's draft."""
 
 import json
 import re
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
-from unstale.commands.init.templates import Guess
-from unstale.connectors.document import TRANSFORM
-from unstale.databases.catalog import Name
+from unstale.commands.doctor.findings import Finding
+from unstale.commands.init.tables import Guess, beat_table
+from unstale.connectors import TRANSFORM
+from unstale.databases.catalog import (
+    Catalog,
+    Name,
+    Table,
+)
 from unstale.events.raw.source import JSON, KEEPS_NULL, PREFIX
+from unstale.store.layout import Layout
 
 
 @dataclass(frozen=True)
@@ -19,7 +25,7 @@ class Source:
     beat: Name
     user: str
     password: str
-    """A config provider's placeholder."""
+    """The password is a config provider's placeholder, never the secret."""
 
     def login(self, host: str | None, port: object) -> dict[str, str]:
         return {
@@ -30,6 +36,44 @@ class Source:
         }
 
 
+@dataclass(frozen=True, kw_only=True)
+class Request:
+    database_url: str
+    tables: Sequence[str]
+    kafka: str
+    topic: str
+    layout: Layout
+    source: str | None
+    user: str | None
+    password: str | None
+    """The password is a config provider's placeholder, never the secret."""
+    is_raw: bool = False
+
+    def source_in(self, catalog: Catalog, user: str) -> Source:
+        name = self.source or word(catalog.database)[:64]
+        password = self.password or f"${{env:{word(name).upper()}_PASSWORD}}"
+        beat = beat_table(catalog)
+        return Source(name, self.topic, catalog.database, beat, user, password)
+
+
+@dataclass(frozen=True)
+class Draft:
+    """Each engine's module drafts its part of the two files."""
+
+    source: Source
+    tables: Sequence[Table]
+    home_schema: str
+    """Cache names leave this schema out."""
+    settings: Mapping[str, str]
+    """These are the connector's settings that depend on the engine."""
+    script: str
+    notes: Sequence[str]
+
+
+def as_notes(findings: Iterable[Finding]) -> list[str]:
+    return [f"{each.message}; {each.remedy}" for each in findings if each.remedy]
+
+
 def word(text: str) -> str:
     return re.sub("[^a-z0-9]+", "_", text.lower()).strip("_") or "x"
 
@@ -37,7 +81,7 @@ def word(text: str) -> str:
 def connector_file(
     source: Source, own: Mapping[str, str], guesses: Mapping[Name, Guess], route: Mapping[str, str]
 ) -> str:
-    """`own` holds the settings that depend on the engine, and `route` the rules."""
+    """`own` has the settings that depend on the engine, and `route` has the rules."""
     config = {
         **own,
         "tasks.max": "1",

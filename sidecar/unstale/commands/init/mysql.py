@@ -1,4 +1,4 @@
-"""What `init` makes of a MySQL or MariaDB database."""
+"""Drafts the connector's settings and the SQL for a MySQL or MariaDB database."""
 
 import re
 import zlib
@@ -6,32 +6,29 @@ from collections.abc import Collection
 
 import sqlalchemy as sql
 
-from unstale.commands.doctor.binlog import check_binlog, check_cascades, is_mariadb
-from unstale.commands.doctor.mysql_facts import account_name, read_own_account, read_variables
-from unstale.commands.init import choice
-from unstale.commands.init.connector import Source, expressions
-from unstale.commands.init.draft import Draft, Request, as_notes
+from unstale.commands.doctor.mysql import check_binlog, check_cascades
+from unstale.commands.init.connector import Draft, Request, Source, as_notes, expressions
+from unstale.commands.init.tables import choose, is_among
 from unstale.databases import mysql
 from unstale.databases.catalog import backtick
 from unstale.databases.engine import port
 
 _HISTORY = "schema.history.internal.kafka"
-_FIRST_SERVER_ID = 10**9  # Clear of the small numbers that people give to servers.
+_FIRST_SERVER_ID = 10**9  # This avoids the small numbers that people give to servers.
 
 
 def draft(connection: sql.Connection, request: Request) -> Draft:
-    found = mysql.read(connection, choice.is_among(request.tables))
-    variables, url = read_variables(connection), connection.engine.url
-    own = account = read_own_account(connection)
+    found = mysql.read_catalog(connection, is_among(request.tables))
+    variables, url = mysql.read_variables(connection), connection.engine.url
+    own = account = mysql.read_own_account(connection)
     if request.user and request.user != own[0]:
         user, at, host = request.user.rpartition("@")
         account = (user, host) if at else (request.user, "%")
-    tables = choice.choose(found, request.tables)
+    tables = choose(found, request.tables)
     source = request.source_in(found, account[0])
     databases = dict.fromkeys([*(table.name.schema for table in tables), source.beat.schema])
-    engine = "MariaDb" if is_mariadb(variables) else "MySql"
     settings = {
-        "connector.class": f"io.debezium.connector.{engine.lower()}.{engine}Connector",
+        "connector.class": mysql.connector_class(variables),
         **source.login(url.host, port(url)),
         "database.server.id": str(_FIRST_SERVER_ID + zlib.crc32(source.name.encode()) % 10**9),
         "database.include.list": expressions(databases),
@@ -48,7 +45,7 @@ def draft(connection: sql.Connection, request: Request) -> Draft:
         notes.append("the URL has TLS settings; give the connector its own database.ssl.mode")
     has_wildcards = variables.get("partial_revokes") != "ON"
     granted = [re.sub("[_%]", r"\\\g<0>", name) if has_wildcards else name for name in databases]
-    text = _script(source, granted, account_name(*account), account_name(*own))
+    text = _script(source, granted, mysql.account_name(*account), mysql.account_name(*own))
     return Draft(source, tables, found.database, settings, text, notes)
 
 

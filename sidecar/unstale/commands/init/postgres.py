@@ -1,26 +1,26 @@
-"""What `init` makes of a PostgreSQL database."""
+"""Drafts the connector's settings and the SQL for a PostgreSQL database."""
+
+from collections.abc import Sequence
+from textwrap import indent
 
 import sqlalchemy as sql
 
 from unstale.commands.doctor.findings import Check
-from unstale.commands.doctor.postgres_facts import read_standbys
-from unstale.commands.doctor.standby import check_awaited
-from unstale.commands.init import choice
-from unstale.commands.init.connector import word
-from unstale.commands.init.draft import Draft, Request, as_notes
-from unstale.commands.init.postgres_script import script
+from unstale.commands.doctor.postgres import check_awaited
+from unstale.commands.init.connector import Draft, Request, Source, as_notes, word
+from unstale.commands.init.tables import choose, is_among
 from unstale.databases import postgres
+from unstale.databases.catalog import Name, Table, quote
 from unstale.databases.engine import port
 
 _MAX_IDENTIFIER = 63
 
 
 def draft(connection: sql.Connection, request: Request) -> Draft:
-    found = postgres.read(connection, choice.is_among(request.tables))
-    own_user = connection.execute(sql.text("SELECT session_user")).scalar_one()
-    roles = connection.execute(sql.text("SELECT rolname FROM pg_roles")).scalars().all()
-    standbys, url = read_standbys(connection), connection.engine.url
-    tables = choice.choose(found, request.tables)
+    found = postgres.read_catalog(connection, is_among(request.tables))
+    own_user, roles = postgres.read_own_user(connection), postgres.read_roles(connection)
+    standbys, url = postgres.read_standbys(connection), connection.engine.url
+    tables = choose(found, request.tables)
     source = request.source_in(found, request.user or own_user)
     slot = f"unstale_{word(source.name)}"[:_MAX_IDENTIFIER]
     settings = {
@@ -31,7 +31,7 @@ def draft(connection: sql.Connection, request: Request) -> Draft:
         "plugin.name": "pgoutput",
         "slot.name": slot,
         "publication.name": slot,
-        # The SQL makes it. To do so itself, the connector would have to own the tables.
+        # The SQL makes the publication. To do so, the connector would have to own the tables.
         "publication.autocreate.mode": "disabled",
     }
     notes = []
@@ -48,6 +48,85 @@ def draft(connection: sql.Connection, request: Request) -> Draft:
         )
     elif standbys:
         settings["slot.failover"] = "true"
-        # Not in the SQL: it holds back every failover slot of the server, whoever reads it.
+        # The SQL leaves this out, since it delays every failover slot of the server.
         notes += as_notes(check_awaited(Check("slot.standby", ""), standbys))
-    return Draft(source, tables, "public", settings, script(source, slot, tables, own_user), notes)
+    return Draft(source, tables, "public", settings, _script(source, slot, tables, own_user), notes)
+
+
+def _script(source: Source, slot: str, tables: Sequence[Table], sidecar_user: str) -> str:
+    beat, user, publication = source.beat.quoted, source.user, quote(slot)
+    names = [*(table.name for table in tables), source.beat]
+    schemas = ", ".join(map(quote, dict.fromkeys(name.schema for name in names)))
+    options = "publish = 'insert, update, delete, truncate'"
+    if any(table.is_partitioned for table in tables):
+        options += ", publish_via_partition_root = true"
+    lines = [
+        f"-- Prepares the connector's database for the unstale source {source.name}.",
+        "-- Run it as a superuser. It is safe to repeat. The server needs wal_level = logical.",
+        "BEGIN;",
+        "-- A change of replica identity locks its table briefly. Better to fail than to queue.",
+        "SET LOCAL lock_timeout = '5s';",
+        "",
+        "-- The sidecar updates this row to prove how far the stream has come.",
+        f"CREATE TABLE IF NOT EXISTS {beat} (",
+        "    source_name varchar(64) NOT NULL PRIMARY KEY,",
+        "    beat_seq bigint,",
+        "    beat_ms bigint",
+        ");",
+        f"INSERT INTO {beat} VALUES ({_literal(source.name)}, 0, 0) ON CONFLICT DO NOTHING;",
+        f"GRANT USAGE ON SCHEMA {quote(source.beat.schema)} TO {quote(sidecar_user)};",
+        f"GRANT SELECT, UPDATE ON {beat} TO {quote(sidecar_user)};",
+        "",
+        "-- For the connector. A managed service may have its own way to allow replication.",
+        f"GRANT USAGE ON SCHEMA {schemas} TO {quote(user)};",
+        *(f"GRANT SELECT ON {name.quoted} TO {quote(user)};" for name in names),
+        _block(
+            "IF NOT EXISTS (SELECT FROM pg_roles\n"
+            f"    WHERE rolname = {_literal(user)} AND (rolsuper OR rolreplication)) THEN\n"
+            f"    ALTER ROLE {quote(user)} REPLICATION;\n"
+            "END IF;"
+        ),
+        "",
+        "-- The log must hold a row's old values, or a row that moves keeps its old cache entries.",
+        *(f"ALTER TABLE {name.quoted} REPLICA IDENTITY FULL;" for name in names),
+        *(_partitions(table.name) for table in tables if table.is_partitioned),
+        "",
+        "-- What the connector is sent.",
+        _unless_present(f"CREATE PUBLICATION {publication};"),
+        f"ALTER PUBLICATION {publication} SET ({options});",
+        # ONLY leaves out inheriting tables, whose updates would fail without a replica identity.
+        *(
+            _unless_present(f"ALTER PUBLICATION {publication} ADD TABLE ONLY {name.quoted};")
+            for name in names
+        ),
+        "COMMIT;",
+    ]
+    return "\n".join(lines) + "\n"
+
+
+def _partitions(name: Name) -> str:
+    loop = (
+        "FOR part IN SELECT relid\n"
+        f"    FROM pg_partition_tree({_literal(name.quoted)}) JOIN pg_class ON oid = relid\n"
+        "    WHERE relkind IN ('r', 'p') AND relreplident <> 'f'\n"
+        "LOOP\n"
+        "    EXECUTE format('ALTER TABLE %s REPLICA IDENTITY FULL', part);\n"
+        "END LOOP;"
+    )
+    reason = "-- A partition does not inherit it, so run this again after adding one."
+    return f"{reason}\n{_block(loop, 'DECLARE part regclass; ')}"
+
+
+def _unless_present(statement: str) -> str:
+    return _block(f"{statement}\nEXCEPTION WHEN duplicate_object THEN NULL;")
+
+
+def _block(body: str, declarations: str = "") -> str:
+    tag = "$$"
+    while tag in body:  # A name may hold dollars.
+        tag = f"${tag[1:-1]}q$"
+    return f"DO {tag} {declarations}BEGIN\n{indent(body, '    ')}\nEND {tag};"
+
+
+def _literal(text: str) -> str:
+    return "'" + text.replace("'", "''") + "'"

@@ -61,12 +61,12 @@ def replay(
     start_ms = None if since is None else since_ms(since)
 
     from unstale.commands.replay.work import Replay, stretch
-    from unstale.connectors import raw_sources
+    from unstale.connectors import files
     from unstale.events.raw.reader import Readers
     from unstale.kafka.history import History
     from unstale.store.client import Store
 
-    readers = Readers(settings.intake, raw_sources.load(settings.raw))
+    readers = Readers(settings.intake, files.load_raw_sources(settings.raw))
     topic = f"{settings.topic}.dead" if dead_letters else settings.topic
     with History(settings.kafka_access, topic) as history:
         found = stretch(history, since_ms=start_ms, offset=offset, partition=partition)

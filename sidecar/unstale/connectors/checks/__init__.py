@@ -1,51 +1,33 @@
-"""Mistakes that connector files show, found without asking any service."""
+"""These checks find the mistakes in connector files. They ask no service, and show no secret."""
 
-from collections.abc import Iterable
-from functools import lru_cache
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from unstale.connectors import document
-from unstale.connectors.checks import (
-    capture,
-    chain,
-    clashes,
-    delivery,
-    names,
-    outdated,
-    placeholders,
-    raw,
-    secrets,
-)
-from unstale.connectors.checks.finding import Finding
-from unstale.connectors.checks.subject import Subject
-from unstale.connectors.document import Connector
-
-__all__ = ["Finding", "findings"]
-
-_CHECKS = (
-    chain.check,
-    capture.check,
-    delivery.check,
-    names.check,
-    outdated.check,
-    placeholders.check,
-    raw.check,
-    secrets.check,
-)
+from unstale.connectors import Connector
 
 
-def findings(connectors: Iterable[Connector]) -> list[Finding]:
-    """Each connector's own, then those between them. It reads nothing, and shows no secret."""
-    examined = [_examine(each.path, each.name, tuple(each.config.items())) for each in connectors]
-    own = [finding for _, found in examined for finding in found]
-    return own + list(clashes.check([subject for subject, _ in examined]))
+@dataclass(frozen=True)
+class Finding:
+    setting: str
+    """This is empty if the finding concerns the whole file."""
+    message: str
+    """The message says what is wrong, and then gives the remedy."""
+    is_error: bool = True
+    path: Path = Path()
+    connector: str = ""
+    """The connector's name is empty if the file gives none."""
+
+    def of(self, connector: Connector) -> "Finding":
+        """Returns the finding with a connector's file and name."""
+        return replace(self, path=connector.path, connector=connector.name)
+
+    def __str__(self) -> str:
+        return ": ".join(filter(None, [str(self.path), self.setting, self.message]))
 
 
-@lru_cache(maxsize=4096)  # The reconciler asks again at every pass.
-def _examine(
-    path: Path, name: str, settings: tuple[tuple[str, str], ...]
-) -> tuple[Subject, tuple[Finding, ...]]:
-    subject = Subject(path, name, dict(settings))
-    found = [subject.error(*problem) for problem in document.rule_problems(subject.config)]
-    found += [finding for check in _CHECKS for finding in check(subject)]
-    return subject, tuple(dict.fromkeys(found))
+def error(setting: str, message: str) -> Finding:
+    return Finding(setting, message)
+
+
+def warning(setting: str, message: str) -> Finding:
+    return Finding(setting, message, is_error=False)

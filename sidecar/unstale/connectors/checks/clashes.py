@@ -1,10 +1,13 @@
-"""Mistakes that show only between connectors."""
+"""Finds the mistakes that show only between connectors."""
 
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 
-from unstale.connectors.checks.finding import Finding
-from unstale.connectors.checks.subject import Database, Subject
+from unstale.connectors import (
+    Connector,
+)
+from unstale.connectors.checks import Finding, error, warning
+from unstale.databases import Engine
 from unstale.events.raw.source import PREFIX as RAW
 
 _CONSEQUENCES = {
@@ -15,82 +18,84 @@ _CONSEQUENCES = {
 }
 
 
-def check(subjects: Sequence[Subject]) -> Iterator[Finding]:
-    claimants: dict[tuple[str, ...], list[tuple[Subject, str]]] = defaultdict(list)
-    for subject in subjects:
-        for claim, setting in _claims(subject).items():
-            claimants[claim].append((subject, setting))
+def check(connectors: Sequence[Connector]) -> Iterator[Finding]:
+    claimants: dict[tuple[str, ...], list[tuple[Connector, str]]] = defaultdict(list)
+    for connector in connectors:
+        for claim, setting in _claims(connector).items():
+            claimants[claim].append((connector, setting))
     for (kind, *_), rivals in claimants.items():
         # Each is told, since nothing says which of them came first.
-        for place, (subject, setting) in enumerate(rivals if len(rivals) > 1 else []):
+        for place, (connector, setting) in enumerate(rivals if len(rivals) > 1 else []):
             other = rivals[0 if place else 1][0]
-            yield subject.error(setting, f"{other.path} has the same {kind}{_CONSEQUENCES[kind]}")
-    yield from _publications(subjects)
-    yield from _binlog_readers(subjects)
-    yield from _topic_case(subjects)
+            same = f"{other.path} has the same {kind}{_CONSEQUENCES[kind]}"
+            yield error(setting, same).of(connector)
+    yield from _publications(connectors)
+    yield from _binlog_readers(connectors)
+    yield from _topic_case(connectors)
 
 
-def _claims(subject: Subject) -> dict[tuple[str, ...], str]:
-    """Compared as written: one placeholder has one value, whatever that is."""
-    claims: dict[tuple[str, ...], str] = {("name", subject.name): "name"} if subject.name else {}
-    for alias, settings in subject.transforms.items():
-        if source := settings.get("source"):
-            claims["source", source] = f"transforms.{alias}.source"
-    if source := subject.config.get(f"{RAW}source"):
-        claims["source", source] = f"{RAW}source"
-        topics = subject.config.get(f"{RAW}topics") or subject.config.get("topic.prefix", "")
+def _claims(connector: Connector) -> dict[tuple[str, ...], str]:
+    """Maps what only one connector may have to its setting. Equal placeholders are equal values."""
+    claims: dict[tuple[str, ...], str] = (
+        {("name", connector.name): "name"} if connector.name else {}
+    )
+    for stream in (*connector.transforms, connector.raw):
+        if stream and stream.source:
+            claims["source", stream.source] = f"{stream.prefix}source"
+    if connector.raw and connector.raw.source:
+        topics = connector.text(f"{RAW}topics") or connector.text("topic.prefix")
         claims["topics", topics] = f"{RAW}topics"
-    if subject.database is Database.POSTGRES:
-        slot = subject.config.get("slot.name") or "debezium"
-        claims["slot", *_server(subject), slot] = "slot.name"
+    if connector.known_engine is Engine.POSTGRES:
+        claims["slot", *_server(connector), connector.slot] = "slot.name"
     return claims
 
 
-def _server(subject: Subject) -> tuple[str, str]:
-    host = subject.word("database.hostname") or subject.config.get("database.hostname", "")
-    usual_port = "5432" if subject.database is Database.POSTGRES else "3306"
-    return host, subject.config.get("database.port") or usual_port
+def _server(connector: Connector) -> tuple[str, str]:
+    host = connector.word("database.hostname") or connector.text("database.hostname")
+    usual_port = "5432" if connector.known_engine is Engine.POSTGRES else "3306"
+    return host, connector.text("database.port", usual_port)
 
 
-def _publications(subjects: Sequence[Subject]) -> Iterator[Finding]:
-    first: dict[tuple[str, ...], Subject] = {}
-    for subject in subjects:
-        if subject.database is not Database.POSTGRES:
+def _publications(connectors: Sequence[Connector]) -> Iterator[Finding]:
+    first: dict[tuple[str, ...], Connector] = {}
+    for connector in connectors:
+        if connector.known_engine is not Engine.POSTGRES:
             continue
-        name = subject.config.get("publication.name") or "dbz_publication"
-        database = subject.config.get("database.dbname", "")
-        other = first.setdefault((*_server(subject), database, name), subject)
-        modes = [each.word("publication.autocreate.mode") for each in (subject, other)]
-        tables = {frozenset(each.items("table.include.list")) for each in (subject, other)}
+        database = connector.text("database.dbname")
+        other = first.setdefault((*_server(connector), database, connector.publication), connector)
+        modes = [each.word("publication.autocreate.mode") for each in (connector, other)]
+        tables = {frozenset(each.items("table.include.list")) for each in (connector, other)}
         if "filtered" in modes and len(tables) == 2:
-            yield subject.warning(
+            yield warning(
                 "publication.name",
                 f"{other.path} has the same publication, which a filtered connector cuts down to "
                 "its own tables at each start; give each connector its own",
-            )
+            ).of(connector)
 
 
-def _binlog_readers(subjects: Sequence[Subject]) -> Iterator[Finding]:
-    first: dict[tuple[str, ...], Subject] = {}
-    for subject in subjects:
-        if not subject.has_schemas and (server_id := subject.config.get("database.server.id")):
-            other = first.setdefault((*_server(subject), server_id), subject)
-            if other is not subject:
-                yield subject.warning(
+def _binlog_readers(connectors: Sequence[Connector]) -> Iterator[Finding]:
+    first: dict[tuple[str, ...], Connector] = {}
+    for connector in connectors:
+        server_id = connector.text("database.server.id")
+        if server_id and connector.known_engine and not connector.has_schemas:
+            other = first.setdefault((*_server(connector), server_id), connector)
+            if other is not connector:
+                yield warning(
                     "database.server.id",
                     f"{other.path} has the same id on this server, which keeps one reader for "
                     "each id; give each connector its own",
-                )
+                ).of(connector)
 
 
-def _topic_case(subjects: Sequence[Subject]) -> Iterator[Finding]:
+def _topic_case(connectors: Sequence[Connector]) -> Iterator[Finding]:
     """Db2 and Oracle keep unquoted names in upper case, and Debezium keeps that in topics."""
-    upper = (each for each in subjects if each.database in (Database.DB2, Database.ORACLE))
+    upper = (each for each in connectors if each.known_engine in (Engine.DB2, Engine.ORACLE))
     prefixes = {each.get("topic.prefix") for each in upper}
-    for subject in subjects:
-        for topic in subject.items("topics"):
+    for connector in connectors:
+        for topic in connector.items("topics"):
             prefix, *table = topic.rsplit(".", 2)
             meant = ".".join([prefix, *map(str.upper, table)])
             if prefix in prefixes and len(table) == 2 and topic != meant:
                 kept = "a topic keeps the case of the database's names"
-                yield subject.warning("topics", f"{kept}; write {meant}, unless they are quoted")
+                remedy = f"write {meant}, unless they are quoted"
+                yield warning("topics", f"{kept}; {remedy}").of(connector)

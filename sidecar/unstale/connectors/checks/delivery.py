@@ -1,114 +1,250 @@
-"""Whether every change leaves the connector, in order, as an event that the worker can read."""
+"""Checks that every change leaves the connector, in order, in a form that the worker reads."""
 
 import re
 from collections.abc import Iterator
+from difflib import SequenceMatcher, get_close_matches
 
-from unstale.connectors.checks.finding import Finding
-from unstale.connectors.checks.subject import Database, Subject
-from unstale.events.raw.source import JSON, JSON_NAMES
+from unstale.connectors import (
+    TRANSFORM,
+    Connector,
+    capture,
+)
+from unstale.connectors.checks import Finding, error, warning
+from unstale.databases import Engine
+from unstale.databases.catalog import OPERATIONS
+from unstale.events.raw.source import JSON, JSON_NAMES, KEEPS_NULL, has_schemas
+from unstale.events.raw.source import PREFIX as RAW
 
-_OPERATIONS = {"c": "inserts", "u": "updates", "d": "deletes"}
-_WITHOUT_TRUNCATES = (Database.DB2, Database.SQL_SERVER)
+_OWN_KEYS = ("unstale.owner",)
+_TRANSFORM_SETTINGS = ("source", "topic", "partition", "before.image", "beat.table", "rules")
+_KEEP_THE_VALUE = ("RegexRouter", "TimestampRouter", "InsertHeader", "DropHeaders")
+_WITHOUT_TRUNCATES = (Engine.DB2, Engine.SQL_SERVER)
 _PRODUCER = "producer.override."
 _SLOT = re.compile("[a-z0-9_]{1,63}")
 
 
-def check(subject: Subject) -> Iterator[Finding]:
-    if not subject.transforms:
-        return
-    yield from _converter(subject)
-    if (subject.get("tasks.max") or "").lstrip("+0") not in ("", "1"):
-        yield subject.error(
+def check_chain(connector: Connector) -> Iterator[Finding]:
+    """Checks that Connect runs the transform, on every record as Debezium made it."""
+    yield from _classes(connector)
+    yield from _strays(connector)
+    chain = connector.items("transforms")
+    for alias in _aliases(connector):
+        if alias in chain:
+            yield from _neighbours(connector, alias, chain)
+        if connector.text(f"transforms.{alias}.predicate"):
+            yield warning(
+                f"transforms.{alias}.predicate",
+                "a record that it turns away invalidates nothing and reaches Kafka with its row; "
+                "remove it",
+            )
+    if connector.transforms and connector.known_engine is None and connector.get("connector.class"):
+        yield warning(
+            "connector.class",
+            "is none of Debezium's relational connectors that unstale knows, so its settings go "
+            "unchecked and each record may widen every rule; check the spelling",
+        )
+
+
+def _aliases(connector: Connector) -> list[str]:
+    return [stream.alias for stream in connector.transforms]
+
+
+def _classes(connector: Connector) -> Iterator[Finding]:
+    for alias in connector.items("transforms"):
+        if not connector.text(setting := f"transforms.{alias}.type"):
+            has_rules = f"transforms.{alias}.rules" in connector.settings
+            remedy = f"write {TRANSFORM}" if has_rules else "name its class, or unlist it"
+            yield error(setting, f"is missing, though transforms lists '{alias}'; {remedy}")
+    for setting in connector.settings:
+        if setting.startswith("transforms.") and setting.endswith(".type"):
+            written = connector.word(setting) or ""
+            resembles = written == "invalidate" or written.startswith("unstale.")
+            resembles = resembles or _is_near(written, TRANSFORM.lower())
+            if resembles and connector.settings[setting] != TRANSFORM:
+                yield error(setting, f"unknown class; the nearest is {TRANSFORM}")
+
+
+def _strays(connector: Connector) -> Iterator[Finding]:
+    """Finds settings that are meant for unstale, and that Connect would hand to nobody."""
+    prefixes = [stream.prefix for stream in connector.transforms]
+    typed = tuple(key.removesuffix("type") for key in connector.settings if key.endswith(".type"))
+    for key in connector.settings:
+        if key in _OWN_KEYS or key.startswith((RAW, *typed)):
+            continue
+        head, _, rest = key.partition(".")
+        alias, _, setting = rest.partition(".")
+        if _is_meant_for_us(head.lower(), rest.lower()):
+            usual = RAW if connector.raw else "transforms.unstale."
+            prefix = prefixes[0] if prefixes else usual
+            known = {"owner": _OWN_KEYS[0]} | {each: prefix + each for each in _TRANSFORM_SETTINGS}
+            nearest = known[get_close_matches(rest.lower(), known, 1, 0)[0]]
+            meant = prefix + rest if rest.startswith("rules.") else nearest
+            yield error(key, f"unknown setting; the nearest is {meant}")
+        elif setting and _is_near(head.lower(), "transforms"):
+            for ours in get_close_matches(alias.lower(), _aliases(connector), 1, 0.75):
+                meant = f"transforms.{ours}.{setting}"
+                yield error(key, f"unknown setting; the nearest is {meant}")
+
+
+def _is_meant_for_us(head: str, rest: str) -> bool:
+    """Another plugin's `stale.timeout` starts much like a setting of ours, and is none."""
+    if head == "unstale":
+        return True
+    words = ("owner", *_TRANSFORM_SETTINGS)
+    return _is_near(head, "unstale") and (rest.startswith("rules.") or rest in words)
+
+
+def _neighbours(connector: Connector, ours: str, chain: list[str]) -> Iterator[Finding]:
+    place = chain.index(ours)
+    for alias in chain[:place]:
+        kind = connector.get(f"transforms.{alias}.type")
+        if not kind:
+            continue
+        early = f"'{alias}' runs before '{ours}', which needs each record as Debezium made it"
+        is_unsure = kind.endswith(_KEEP_THE_VALUE) or f"transforms.{alias}.predicate" in (
+            connector.settings
+        )
+        report = warning if is_unsure else error
+        yield report("transforms", f"{early}; remove it, or give it a connector of its own")
+    for alias in chain[place + 1 :]:
+        if alias not in _aliases(connector):
+            late = (
+                f"'{alias}' runs after '{ours}', so it sees events and may change or misroute them"
+            )
+            yield warning("transforms", f"{late}; remove it unless that is meant")
+
+
+def _is_near(written: str, word: str) -> bool:
+    matcher = SequenceMatcher(None, written, word)
+    return matcher.real_quick_ratio() >= 0.8 and matcher.ratio() >= 0.8
+
+
+def check_events(connector: Connector) -> Iterator[Finding]:
+    """Checks that the transform's events leave in order, and that the worker can read them."""
+    yield from _converter(connector)
+    if (connector.get("tasks.max") or "").lstrip("+0") not in ("", "1"):
+        yield error(
             "tasks.max", "a source is one ordered stream; write 1, and add connectors to scale"
         )
-    yield from _order(subject)
-    yield from losses(subject)
+    yield from _order(connector)
 
 
-def losses(subject: Subject) -> Iterator[Finding]:
-    """Ways in which a change never reaches Kafka, in whichever form it would."""
-    if subject.word("errors.tolerance") == "all":
+def check_losses(connector: Connector) -> Iterator[Finding]:
+    """Finds the ways in which a change never reaches Kafka, as an event or as a raw record."""
+    if connector.word("errors.tolerance") == "all":
         lost = "drops a change that cannot be sent, and its keys stay stale"
-        yield subject.error("errors.tolerance", f"{lost}; write none")
-    if subject.get(setting := f"{_PRODUCER}acks") in ("0", "1"):
-        yield subject.error(setting, "a broker's failure can lose events unnoticed; write all")
-    if subject.database:
-        yield from _operations(subject)
-        yield from _debezium(subject)
-    if subject.database is Database.POSTGRES:
-        yield from _postgres(subject)
+        yield error("errors.tolerance", f"{lost}; write none")
+    if connector.get(setting := f"{_PRODUCER}acks") in ("0", "1"):
+        yield error(setting, "a broker's failure can lose events unnoticed; write all")
+    if connector.known_engine:
+        yield from _operations(connector)
+        yield from _debezium(connector)
+    if connector.known_engine is Engine.POSTGRES:
+        yield from _postgres(connector)
 
 
-def _order(subject: Subject) -> Iterator[Finding]:
+def _order(connector: Connector) -> Iterator[Finding]:
     setting = f"{_PRODUCER}max.in.flight.requests.per.connection"
-    is_idempotent = subject.word(f"{_PRODUCER}enable.idempotence") in (None, "true")
-    if (subject.number(setting, 1) or 1) > 1 and not is_idempotent:
-        # Only a warning: the worker's own properties may turn idempotence on.
+    is_idempotent = connector.word(f"{_PRODUCER}enable.idempotence") in (None, "true")
+    if (connector.number(setting, 1) or 1) > 1 and not is_idempotent:
+        # It only warns, because the worker's own properties may turn idempotence on.
         remedy = f"write 1, or set {_PRODUCER}enable.idempotence=true"
-        yield subject.warning(setting, f"a retry can let a beat overtake a change; {remedy}")
+        yield warning(setting, f"a retry can let a beat overtake a change; {remedy}")
 
 
-def _converter(subject: Subject) -> Iterator[Finding]:
-    converter, schemas = subject.get("value.converter"), "value.converter.schemas.enable"
+def _converter(connector: Connector) -> Iterator[Finding]:
+    converter, schemas = connector.get("value.converter"), "value.converter.schemas.enable"
     remedy = f"write {JSON}, with {schemas}=false"
     if converter == "":
         # Connect hands a converter the connector's settings only if the connector names its class.
         unknown = "is not set, so Connect's worker decides how events are written"
-        yield subject.warning("value.converter", f"{unknown}; {remedy}")
+        yield warning("value.converter", f"{unknown}; {remedy}")
     elif converter not in (None, *JSON_NAMES):
-        yield subject.error("value.converter", f"events must be plain JSON; {remedy}")
-    if subject.word(schemas, "true" if converter and "Json" in converter else "false") not in (
+        yield error("value.converter", f"events must be plain JSON; {remedy}")
+    if connector.word(schemas, "true" if converter and "Json" in converter else "false") not in (
         None,
         "false",
     ):
         wrapped = "each event would be wrapped in a schema and become a dead letter"
-        yield subject.error(schemas, f"{wrapped}; write false")
+        yield error(schemas, f"{wrapped}; write false")
 
 
-def _operations(subject: Subject) -> Iterator[Finding]:
-    setting = "skipped.operations"
-    skipped = [each.lower() for each in subject.items(setting, "t")]
-    templated = [named for named in subject.rules if not subject.is_only_an_outbox(named)]
-    needs_truncates = bool(templated) or not subject.rules
-    if "t" in skipped and needs_truncates and subject.database not in _WITHOUT_TRUNCATES:
-        how = "" if subject.config.get(setting) else " by default"
-        yield subject.error(
+def _operations(connector: Connector) -> Iterator[Finding]:
+    setting, skipped = "skipped.operations", capture.skipped_operations(connector)
+    # Until its rules can be read, a connector is taken to need truncates.
+    needed = {op for each in connector.streams for op in capture.needed_operations(each)}
+    needed |= set() if any(each.rules for each in connector.streams) else {"t"}
+    if "t" in skipped & needed and connector.engine not in _WITHOUT_TRUNCATES:
+        how = "" if connector.text(setting) else " by default"
+        yield error(
             setting, f"truncates are skipped{how}, and would leave every key stale; write none"
         )
-    for code, changes in _OPERATIONS.items():
-        rules = templated if code == "d" else subject.rules
-        if code in skipped and any(code in named.rule.ops for named in rules):
-            yield subject.error(setting, f"skips {changes}, which a rule needs; write none")
-        elif code in skipped and code == "u":
-            yield subject.warning(setting, "skips updates, and so every beat; write none")
+    for op in "cud":
+        if op in skipped & needed:
+            yield error(setting, f"skips {OPERATIONS[op]}s, which a rule needs; write none")
+        elif op == "u" and op in skipped:
+            yield warning(setting, "skips updates, and so every beat; write none")
 
 
-def _debezium(subject: Subject) -> Iterator[Finding]:
+def _debezium(connector: Connector) -> Iterator[Finding]:
     setting = "event.processing.failure.handling.mode"
-    if subject.word(setting) in ("warn", "skip", "ignore"):
+    if connector.word(setting) in ("warn", "skip", "ignore"):
         lost = "drops a change that cannot be read, and its keys stay stale"
-        yield subject.error(setting, f"{lost}; write fail")
+        yield error(setting, f"{lost}; write fail")
     setting = "inconsistent.schema.handling.mode"
-    if subject.word(setting) in ("warn", "skip"):
+    if connector.word(setting) in ("warn", "skip"):
         lost = "drops the changes of a table whose schema is unknown"
-        yield subject.error(setting, f"{lost}; write fail")
-    if subject.word("snapshot.mode") == "initial_only":
-        yield subject.error("snapshot.mode", "no change is ever streamed; write when_needed")
-    batch, queue = subject.number("max.batch.size", 2048), subject.number("max.queue.size", 8192)
+        yield error(setting, f"{lost}; write fail")
+    if connector.word("snapshot.mode") == "initial_only":
+        yield error("snapshot.mode", "no change is ever streamed; write when_needed")
+    batch, queue = (
+        connector.number("max.batch.size", 2048),
+        connector.number("max.queue.size", 8192),
+    )
     if batch and queue and queue <= batch:
-        yield subject.error("max.queue.size", f"is {queue}; raise it above max.batch.size, {batch}")
+        yield error("max.queue.size", f"is {queue}; raise it above max.batch.size, {batch}")
 
 
-def _postgres(subject: Subject) -> Iterator[Finding]:
-    if (slot := subject.get("slot.name")) and not _SLOT.fullmatch(slot):
+def _postgres(connector: Connector) -> Iterator[Finding]:
+    if (slot := connector.get("slot.name")) and not _SLOT.fullmatch(slot):
         remedy = "write at most 63 lower-case letters, digits and underscores"
-        yield subject.error("slot.name", f"Postgres refuses this name; {remedy}")
-    if subject.word("slot.drop.on.stop") == "true":
+        yield error("slot.name", f"Postgres refuses this name; {remedy}")
+    if connector.word("slot.drop.on.stop") == "true":
         lost = "loses the changes made while the connector restarts"
-        yield subject.error("slot.drop.on.stop", f"{lost}; write false")
-    if subject.word("plugin.name", "decoderbufs") == "decoderbufs":
-        yield subject.warning(
+        yield error("slot.drop.on.stop", f"{lost}; write false")
+    if connector.word("plugin.name", "decoderbufs") == "decoderbufs":
+        yield warning(
             "plugin.name",
             "decoderbufs, the default, must be installed on the server and sends no truncates; "
             "write pgoutput",
         )
+
+
+def check_raw_records(connector: Connector) -> Iterator[Finding]:
+    """Checks that the worker can read the records on a connector's own topics."""
+    (stream,) = connector.streams
+    needs_old_rows = not all(map(stream.is_only_an_outbox, stream.rules))
+    if not connector.get("value.converter"):
+        unknown = "is not written out, so nothing shows that the records are JSON"
+        yield warning("value.converter", f"{unknown}; write {JSON}")
+    if connector.get("key.converter") not in (None, "", *JSON_NAMES) and needs_old_rows:
+        unread = "the worker reads only JSON keys, so a change without its old row widens"
+        yield warning("key.converter", f"{unread}; write {JSON}")
+    if has_schemas(connector.settings):
+        if connector.word(KEEPS_NULL) != "false":
+            unsure = "a NULL arrives as its column's default, so that value widens a name"
+            yield warning(KEEPS_NULL, f"{unsure}; write false")
+    elif (
+        needs_old_rows
+        and connector.known_engine is Engine.POSTGRES
+        and not stream.has_full_before_image
+    ):
+        yield warning(
+            f"{RAW}before.image",
+            "without schemas any old value outside the key may be invented, and widens; "
+            "give the tables REPLICA IDENTITY FULL and write full",
+        )
+    for alias in connector.items("transforms"):
+        if (kind := connector.get(f"transforms.{alias}.type")) and not kind.endswith("Router"):
+            unsure = f"'{alias}' may drop or change records that the rules need"
+            yield warning("transforms", f"{unsure}; remove it unless it spares their tables")

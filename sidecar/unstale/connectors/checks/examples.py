@@ -11,15 +11,12 @@ from uuid import UUID
 
 import jsonschema_rs
 
-from unstale import resources, textfile
-from unstale.connectors import files, jsonfile
-from unstale.connectors.checks.finding import Finding
-from unstale.connectors.checks.subject import Database, Subject
-from unstale.connectors.document import Connector, is_provided
+from unstale import resources
+from unstale.connectors import Connector, files, is_provided, jsonfile
+from unstale.connectors.checks import Finding
 from unstale.connectors.jsonfile import Problem
 from unstale.errors import InputError
 from unstale.events import NAMING, BadEventError, intake
-from unstale.events.raw.source import own_settings
 from unstale.rules.mapper import Change, names_for
 from unstale.rules.rule import Rule, RulesError, rules_in
 from unstale.rules.spelling import Unknown
@@ -43,43 +40,40 @@ _TYPES: dict[str, Callable[[str], object]] = {
 
 
 class _ExampleError(Exception):
-    """Holds a field and what is wrong with it."""
+    """Its arguments are a field, and what is wrong with that field."""
 
 
 def run(path: Path, connector: Connector | None) -> tuple[int, list[Finding]]:
     """Returns how many examples ran. Without sound rules only the file's form is checked."""
     name = connector.name if connector else ""
     examples, problems = _read(path)
-    found = [Finding(path, name, *problem, is_error=True) for problem in problems]
-    subject = Subject(connector.path, name, connector.config) if connector else None
+    found = [Finding(*problem, path=path, connector=name) for problem in problems]
     try:
-        rules = _rules(subject) if subject and examples else None
+        rules = _rules(connector) if connector and examples else None
     except InputError as error:
         rules = None
-        found.append(Finding(path, name, "", str(error), not (subject and subject.transforms)))
+        found.append(Finding("", str(error), not (connector and connector.transforms), path, name))
     ran = 0
     for place, example in examples.items():
         try:
-            change = _change(example, subject)
+            change = _change(example, connector)
         except _ExampleError as error:
             field, message = error.args
-            found.append(Finding(path, name, f"{place}.{field}", message, is_error=True))
+            found.append(Finding(f"{place}.{field}", message, path=path, connector=name))
             continue
         if rules is not None:
             ran += 1
             for kind, message in _differences(example, names_for(rules, change)):
-                found.append(Finding(path, name, f"{place}.{kind}", message, is_error=True))
+                found.append(Finding(f"{place}.{kind}", message, path=path, connector=name))
     return ran, found
 
 
 def _read(path: Path) -> tuple[dict[str, Any], list[Problem]]:
-    """The examples that fit the schema, by their place."""
+    """Returns the examples that fit the schema, by their place, and the problems of the rest."""
     try:
-        if problem := files.why_no_file(path):
-            raise InputError(problem)
-        document, problems = jsonfile.parse(textfile.read(path), fraction=Decimal)
+        document, problems = jsonfile.parse(files.text_of(path), fraction=Decimal)
     except InputError as error:
-        return {}, [Problem("", str(error).removeprefix(str(path)).lstrip(":, "))]
+        return {}, [Problem("", str(error))]
     errors = list(_VALIDATOR.iter_errors(document))
     problems += dict.fromkeys(each for error in errors for each in _explain(error, document))
     faulty = {tuple(error.instance_path[:2]) for error in errors}
@@ -111,23 +105,23 @@ def _explain(error: jsonschema_rs.ValidationError, document: Any) -> Iterator[Pr
         yield Problem(place[1:], f"write {expected['description']}")
 
 
-def _rules(subject: Subject) -> list[Rule]:
-    if own_settings(subject.config) and not subject.transforms:
+def _rules(connector: Connector) -> list[Rule]:
+    if connector.raw and not connector.transforms:
         raise InputError("examples do not run through raw rules; remove this file")
-    if not subject.transforms:
+    if not connector.transforms:
         raise InputError(
-            f"{subject.path} has no rules to run them; add the transform, or remove it"
+            f"{connector.path} has no rules to run them; add the transform, or remove it"
         )
-    settings = next(iter(subject.transforms.values()))
+    settings = connector.transforms[0].settings
     if any(is_provided(value) for key, value in settings.items() if key.startswith("rules")):
         raise InputError("not run, since a config provider fills in a rule; write the rule out")
     try:
         return rules_in(settings)
     except RulesError:
-        raise InputError(f"not run; mend the rules in {subject.path} first") from None
+        raise InputError(f"not run; mend the rules in {connector.path} first") from None
 
 
-def _change(example: Mapping[str, Any], subject: Subject | None) -> Change:
+def _change(example: Mapping[str, Any], connector: Connector | None) -> Change:
     written = example["op"].strip().lower()
     op = _OPS.get(written, written)
     if op not in _OPS.values():
@@ -143,9 +137,7 @@ def _change(example: Mapping[str, Any], subject: Subject | None) -> Change:
             raise _ExampleError("primary_key", f"{needed} has no column {wanted}; add it there")
         key[column] = row[column]
     *database, schema, table = example["table"].strip().split(".")
-    config = subject.config if subject else {}
-    settings = next(iter(subject.transforms.values()), {}) if subject else {}
-    is_postgres = subject is not None and subject.database is Database.POSTGRES
+    config = connector.settings if connector else {}
     return Change(
         op=op,
         database="".join(database) or config.get("database.dbname", schema),
@@ -154,7 +146,7 @@ def _change(example: Mapping[str, Any], subject: Subject | None) -> Change:
         key=key,
         before=rows["before"],
         after=rows["after"],
-        doubtful=is_postgres and settings.get("before.image", "").lower() != "full",
+        doubtful=bool(connector and connector.transforms and connector.transforms[0].is_doubtful),
     )
 
 

@@ -1,18 +1,31 @@
-"""Everything that is wrong with the files at some paths."""
+"""Runs every check on connectors, or on the files at some paths."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from unstale.connectors import files
-from unstale.connectors.checks import Finding, examples, findings
-from unstale.connectors.document import Connector, Reading
+from unstale.connectors import Connector, files
+from unstale.connectors.checks import Finding, clashes, delivery, error, examples, rules, settings
+from unstale.connectors.document import ParsedFile, rule_problems
+
+_CHECKS_OF_TRANSFORM = (
+    rules.check_capture,
+    delivery.check_events,
+    delivery.check_losses,
+    rules.check_names,
+)
+_CHECKS_OF_RAW_RULES = (
+    delivery.check_raw_records,
+    rules.check_capture,
+    delivery.check_losses,
+    rules.check_names,
+)
 
 
 @dataclass
 class Report:
     connectors: list[Connector] = field(default_factory=list)
-    """Those that no later directory overrides."""
+    """No later directory overrides these."""
     examples_run: int = 0
     findings: list[Finding] = field(default_factory=list)
 
@@ -21,56 +34,73 @@ def check(paths: Sequence[Path]) -> Report:
     pairs = _example_files(paths)
     # An examples file that is named alone brings its connector along.
     paths = list(dict.fromkeys(pairs.get(path) or path for path in paths))
-    readings = {each.path: each for layer in files.read(paths) for each in layer}
-    report = Report(connectors=_in_effect(list(readings.values())))
+    parsed = {each.path: each for layer in files.read(paths) for each in layer}
+    report = Report(connectors=_in_effect(list(parsed.values())))
     found = [
-        Finding(path, reading.name or "", *problem, is_error=True)
-        for path, reading in readings.items()
-        for problem in reading.problems
+        Finding(*problem, path=path, connector=file.name or "")
+        for path, file in parsed.items()
+        for problem in file.problems
     ]
     for listing in map(files.listing, paths):
         if not listing.files and not listing.problem:
             # Beside others it may be an overlay that overrides nothing yet.
             empty = "no .json files; check the path, and name each subdirectory by itself"
-            found.append(Finding(listing.path, "", "", empty, is_error=not readings))
+            found.append(Finding("", empty, is_error=not parsed, path=listing.path))
     found += findings(report.connectors)
     for path, beside in pairs.items():
         if beside is None:
-            found.append(_error(path, "has no connector file of that name beside it; rename it"))
-        reading = readings.get(beside) if beside else None
-        ran, differences = examples.run(path, reading.connector if reading else None)
+            alone = "has no connector file of that name beside it; rename it"
+            found.append(Finding("", alone, path=path))
+        file = parsed.get(beside) if beside else None
+        ran, differences = examples.run(path, file.connector if file else None)
         report.examples_run += ran
         found += differences
     report.findings = sorted(dict.fromkeys(found), key=lambda each: (each.path, not each.is_error))
     return report
 
 
-def _in_effect(readings: Sequence[Reading]) -> list[Connector]:
-    last = {each.name: each.path.parent for each in readings}
+def findings(connectors: Collection[Connector]) -> list[Finding]:
+    """Returns each connector's own findings, and then those between connectors."""
+    own = [finding for connector in connectors for finding in _own_findings(connector)]
+    return own + list(clashes.check(list(connectors)))
+
+
+def _own_findings(connector: Connector) -> list[Finding]:
+    checks = (
+        delivery.check_chain,
+        rules.check_lists,
+        *(_CHECKS_OF_TRANSFORM if connector.transforms else ()),
+        settings.check_outdated,
+        settings.check_placeholders,
+        *(_CHECKS_OF_RAW_RULES if connector.raw and not connector.transforms else ()),
+        rules.check_dollars,
+        settings.check_secrets,
+    )
+    found = [error(*problem) for problem in rule_problems(connector)]
+    found += [finding for check in checks for finding in check(connector)]
+    return [finding.of(connector) for finding in dict.fromkeys(found)]
+
+
+def _in_effect(parsed: Sequence[ParsedFile]) -> list[Connector]:
+    last = {each.name: each.path.parent for each in parsed}
     return [
         each.connector
-        for each in readings
+        for each in parsed
         if each.connector and (each.name is None or last[each.name] == each.path.parent)
     ]
 
 
 def _example_files(paths: Sequence[Path]) -> dict[Path, Path | None]:
-    """Each with the connector file beside it."""
+    """Maps each examples file to the connector file beside it."""
     given = {file for path in paths for file in files.listing(path).files}
     pairs: dict[Path, Path | None] = {}
     for directory in sorted({file.parent for file in given}):
-        near = sorted({*files.listing(directory).files, *_within(directory, given)})
+        near = sorted(
+            {*files.listing(directory).files, *(f for f in given if f.parent == directory)}
+        )
         connectors = {file.stem.lower(): file for file in near if not files.is_examples(file)}
         for file in filter(files.is_examples, near):
             beside = connectors.get(file.stem.lower().removesuffix(files.EXAMPLES))
             if file in given or beside in given:
                 pairs[file] = beside
     return pairs
-
-
-def _within(directory: Path, given: set[Path]) -> Iterator[Path]:
-    return (file for file in given if file.parent == directory)
-
-
-def _error(path: Path, message: str) -> Finding:
-    return Finding(path, "", "", message, is_error=True)

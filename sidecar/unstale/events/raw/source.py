@@ -1,13 +1,14 @@
 """What a connector's configuration says of its topics: which they are, and how to read them."""
 
-import hashlib
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from difflib import get_close_matches
 
+from unstale.databases import BEAT_TABLE
 from unstale.events.raw import values
 from unstale.events.raw.declared import MODES, Declared, Modes, parse_types
+from unstale.rules import fingerprint
 from unstale.rules.rule import Rule, RulesError, parse_rules
 from unstale.rules.template import find_column
 
@@ -17,7 +18,6 @@ JSON_NAMES = (JSON, "JsonConverter", "Json")
 KEEPS_NULL = "value.converter.replace.null.with.default"
 
 _FIXED = ("source", "rules", "before.image", "topics")
-_BEAT_TABLE = "unstale_beat"
 _PLACEHOLDER = "unavailable.value.placeholder"
 _USUAL_STRATEGIES = (".SchemaTopicNamingStrategy", ".DefaultTopicNamingStrategy")
 _FLATTENERS = (".ExtractNewRecordState", ".EventRouter")
@@ -170,7 +170,7 @@ def _rules(config: Mapping[str, str], problems: dict[str, str]) -> list[RawRule]
         return []
     rules = []
     for name, rule in zip(names, parsed, strict=False):
-        rules.append(RawRule(rule, types.get(name, {}), _fingerprint(own, name)))
+        rules.append(RawRule(rule, types.get(name, {}), fingerprint.of_raw_rule(own, name)))
         if has_schemas(config):
             continue
         if fault := _mistyped(rules[-1]) or _untyped(rules[-1], config):
@@ -207,15 +207,6 @@ def _untyped(raw: RawRule, config: Mapping[str, str]) -> str | None:
     return None
 
 
-def _fingerprint(own: Mapping[str, str], name: str) -> str:
-    fields = [
-        f"{key.rpartition('.')[2]}={value}"
-        for key, value in own.items()
-        if key.rpartition(".")[0] == f"rules.{name}" or key == "before.image"
-    ]
-    return hashlib.sha256("\0".join(sorted(fields)).encode()).hexdigest()[:16]
-
-
 def _modes(config: Mapping[str, str], problems: dict[str, str]) -> Modes:
     defaults = {setting: known[0] for setting, known in MODES.items()}
     if re.search("(?i)mysql|mariadb", config.get("connector.class", "")):
@@ -241,7 +232,7 @@ def _usual_topics(config: Mapping[str, str], rules: Sequence[RawRule]) -> str:
     """Of ruled tables, of schema changes, and of the beat table, whose snapshot shows a loss."""
     prefix = re.escape(config.get("topic.prefix", ""))
     delimiter = re.escape(config.get("topic.delimiter") or ".")
-    names = {_BEAT_TABLE, *(each.rule.table.rpartition(".")[2] for each in rules)}
+    names = {BEAT_TABLE, *(each.rule.table.rpartition(".")[2] for each in rules)}
     # Debezium writes _ for each UTF-16 unit that Kafka does not allow in a topic's name.
     tables = "|".join(re.sub(r"[^A-Za-z0-9_-]", "_{1,2}", name) for name in sorted(names))
     rows = f"{prefix}{delimiter}.+{delimiter}(?i:{tables})"

@@ -3,18 +3,19 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
-from unstale.commands.doctor.findings import Check, Finding
-from unstale.commands.doctor.streams import Stream
-from unstale.kafka.history import TopicFacts
+from unstale.access import KafkaAccess
+from unstale.commands.doctor.findings import Check, Finding, unreachable
+from unstale.connectors import Stream
+from unstale.errors import UnstaleError
+from unstale.kafka.history import TopicFacts, read_topics
 
-_DEFAULT_TOPIC = "cache-invalidation"
 _CENTURY_MS = 100 * 365 * 24 * 3600 * 1000  # Debezium itself writes the largest number, not -1.
 
 
 @dataclass(frozen=True)
-class Uses:
+class TopicsInUse:
     events: Mapping[str, int]
-    """With the highest partition that is written to."""
+    """Maps each topic of events to the highest partition that a connector writes to."""
     offsets: Sequence[str]
     histories: Sequence[str]
 
@@ -23,18 +24,28 @@ class Uses:
         return {name for name in (*self.events, *self.offsets, *self.histories) if "${" not in name}
 
 
-def uses_of(streams: Sequence[Stream], events_topic: str, offsets_topic: str) -> Uses:
+def examine(
+    access: KafkaAccess, streams: Sequence[Stream], events_topic: str, offsets_topic: str
+) -> Iterator[Finding]:
+    uses = _topics_in_use(streams, events_topic, offsets_topic)
+    try:
+        yield from check_topics(uses, read_topics(access, uses.names))
+    except UnstaleError as error:
+        yield unreachable("kafka", error, "UNSTALE_KAFKA")
+
+
+def _topics_in_use(streams: Sequence[Stream], events_topic: str, offsets_topic: str) -> TopicsInUse:
     events = {} if streams else {events_topic: 0}
     for stream in streams:
-        topic = stream.transform.get("topic", _DEFAULT_TOPIC)
-        partition = stream.transform.get("partition", "")
+        topic, partition = stream.topic, stream.settings.get("partition", "")
         events[topic] = max(events.get(topic, 0), int(partition) if partition.isdecimal() else 0)
-    offsets = {offsets_topic, *(stream.get("offsets.storage.topic") for stream in streams)}
-    histories = {stream.get("schema.history.internal.kafka.topic") for stream in streams}
-    return Uses(events, sorted(offsets - {""}), sorted(histories - {""}))
+    connectors = [stream.connector for stream in streams]
+    offsets = {offsets_topic, *(each.text("offsets.storage.topic") for each in connectors)}
+    histories = {each.text("schema.history.internal.kafka.topic") for each in connectors}
+    return TopicsInUse(events, sorted(offsets - {""}), sorted(histories - {""}))
 
 
-def check_topics(uses: Uses, topics: Mapping[str, TopicFacts]) -> Iterator[Finding]:
+def check_topics(uses: TopicsInUse, topics: Mapping[str, TopicFacts]) -> Iterator[Finding]:
     for kind, names, if_absent in (
         ("events", list(uses.events), "start the worker, which creates it"),
         ("offsets", uses.offsets, "give --offsets-topic the workers' offset.storage.topic"),

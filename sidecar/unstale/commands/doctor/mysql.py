@@ -1,0 +1,211 @@
+"""Checks a MySQL or MariaDB server: its binlog, and each connector that reads it."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+from unstale.commands.doctor.findings import Check, ClockOffset, Finding, measure_clock
+from unstale.commands.doctor.tables import (
+    check_beat_table,
+    check_captured,
+    check_operations,
+    check_tables,
+    ruled_tables,
+    table_spellings,
+)
+from unstale.connectors import Connector, Stream, capture
+from unstale.databases import Engine
+from unstale.databases.catalog import Name, Table, backtick
+from unstale.databases.engine import address, read_only
+from unstale.databases.mysql import (
+    Account,
+    Facts,
+    connector_class,
+    is_mariadb,
+    read_clock_s,
+    read_facts,
+)
+
+Variables = Mapping[str, str]
+
+_DAY_S = 24 * 3600
+_REQUIRED = (
+    # Each row gives the check, the variable, its one good value, and what any other costs.
+    ("format", "binlog_format", "ROW", "changes are logged without their rows"),
+    ("row_image", "binlog_row_image", "FULL", "the log lacks columns that the rules name"),
+    ("row_values", "binlog_row_value_options", "", "Debezium misses updates of JSON columns"),
+    ("compression", "log_bin_compress", "OFF", "Debezium cannot read the log"),
+)
+_HISTORY = "schema.history.internal"
+_EQUIVALENTS = {"REPLICATION CLIENT": ("BINLOG MONITOR", "SUPER"), "RELOAD": ("LOCK TABLES",)}
+
+
+def examine(
+    url: str, streams: Sequence[Stream], clocks: dict[str, ClockOffset]
+) -> Iterator[Finding]:
+    """Adds the server's clock to `clocks`. Raises InputError or UnavailableError."""
+    with read_only(url) as connection:
+        users = {stream.connector.text("database.user") for stream in streams}
+        facts = read_facts(connection, *table_spellings(streams), users)
+        place = address(connection.engine.url)
+        clocks[place] = measure_clock(lambda: read_clock_s(connection))
+    yield from check_binlog(place, facts.variables)
+    for stream in streams:
+        yield from check_reader(stream, facts)
+
+
+def check_binlog(place: str, variables: Variables) -> Iterator[Finding]:
+    """Checks that the server logs every change, and keeps it."""
+    check = Check("binlog.enabled", place)
+    if variables.get("log_bin") == "ON":
+        yield check.ok("log_bin is ON")
+    else:
+        remedy = "start the server with log_bin and a server_id of its own"
+        yield check.error("log_bin is OFF, so no change can be captured", remedy)
+    for name, variable, wanted, cost in _REQUIRED:
+        check, value = Check(f"binlog.{name}", place), variables.get(variable)
+        if value == wanted:
+            yield check.ok(f"{variable} is {wanted or 'empty'}")
+        elif value is not None:  # Only one of the two engines has each of the last two.
+            remedy = f"{_set(variables, variable, repr(wanted))}; then reconnect every writer"
+            yield check.error(f"{variable} is {value}, so {cost}", remedy)
+    yield _retention(Check("binlog.retention", place), variables)
+    yield from _semi_sync(Check("binlog.semi_sync", place), variables)
+
+
+def check_cascades(subject: str, variables: Variables, tables: Iterable[Table]) -> list[Finding]:
+    check = Check("table.cascade", subject)
+    # From 9.6, MySQL follows foreign keys above InnoDB, where it logs, unless this is ON.
+    native = variables.get("innodb_native_foreign_keys")
+    if native == "OFF":
+        return [check.ok("this server logs the rows that a foreign key changes")]
+    remedy = "make the key RESTRICT and change those rows by statements of their own"
+    if not is_mariadb(variables):
+        remedy += ", or run MySQL 9.6 or later without innodb_native_foreign_keys"
+    problems = (
+        check.error(
+            f"{table.name} follows {each.parent} by the foreign key {each.key} ({each.actions}), "
+            "and this server does not log those changes, so they invalidate nothing",
+            remedy,
+        )
+        for table in tables
+        for each in table.cascades
+    )
+    return check.or_ok(problems, "no foreign key changes a ruled table")
+
+
+def _set(variables: Variables, name: str, value: object) -> str:
+    if is_mariadb(variables):
+        return f"SET GLOBAL {name} = {value}, and put that in the option file"
+    return f"SET PERSIST {name} = {value}"
+
+
+def _retention(check: Check, variables: Variables) -> Finding:
+    seconds = float(variables.get("binlog_expire_logs_seconds") or 0)
+    seconds = seconds or float(variables.get("expire_logs_days") or 0) * _DAY_S
+    if not seconds or variables.get("binlog_expire_logs_auto_purge") == "OFF":
+        return check.ok("the server does not expire its log")
+    if seconds >= _DAY_S:
+        return check.ok(f"the log is kept for {seconds / _DAY_S:g} days")
+    cost = "everything that its rules cover is invalidated"
+    if is_mariadb(variables):  # Its connector does not see that a GTID has been purged.
+        cost = "its task fails until you reset its offsets"
+    return check.warning(
+        f"the log is kept for {seconds:g} s; after a longer stop the connector loses its place, "
+        f"and {cost}",
+        _set(variables, "binlog_expire_logs_seconds", 3 * _DAY_S),
+    )
+
+
+def _semi_sync(check: Check, variables: Variables) -> Iterator[Finding]:
+    for prefix in ("rpl_semi_sync_source", "rpl_semi_sync_master"):
+        is_early = variables.get(f"{prefix}_wait_point") == "AFTER_SYNC"
+        if variables.get(f"{prefix}_enabled") == "ON" and is_early:
+            yield check.warning(
+                "a commit is in the log while it waits for a replica, for up to "
+                f"{variables.get(f'{prefix}_timeout')} ms, and a loader may cache the old row "
+                "after a wait longer than settle",
+                "set UNSTALE_SETTLE above the longest wait that you expect",
+            )
+
+
+def check_reader(stream: Stream, facts: Facts) -> Iterator[Finding]:
+    """Checks that a connector can read the log, and passes on what the rules need."""
+    connector = stream.connector
+    tables = {table.name: table for _, table in ruled_tables(stream, facts.catalog)}
+    yield from check_tables(stream, facts.catalog, facts.hidden)
+    if tables:
+        yield from check_cascades(connector.name, facts.variables, tables.values())
+    yield from _filters(Check("binlog.filters", connector.name), facts, list(tables))
+    check = Check("connector.capture", connector.name)
+    problems = (
+        *(each for name in tables for each in check_captured(check, connector, name)),
+        *check_operations(check, stream),
+        *_settings(check, connector, facts),
+    )
+    yield from check.or_ok(problems, "every ruled table, with truncates and schema changes")
+    yield from _grants(Check("connector.grants", connector.name), connector, facts)
+
+    def unlogged(beat: Name) -> Iterator[tuple[str, str]]:
+        if facts.filters and not capture.is_in_binlog(facts.filters, beat):
+            yield "is not logged", "correct binlog-do-db or binlog-ignore-db"
+
+    yield from check_beat_table(stream, facts.catalog, facts.beats, unlogged)
+
+
+def _filters(check: Check, facts: Facts, tables: Sequence[Name]) -> list[Finding]:
+    if facts.filters is None:
+        return [check.skipped("this URL's user may not see them", "grant it REPLICATION CLIENT")]
+    problems = (
+        check.error(
+            f"the server does not log {name.schema}, so changes to {name} invalidate nothing",
+            "correct binlog-do-db or binlog-ignore-db, and restart the server",
+        )
+        for name in tables
+        if not capture.is_in_binlog(facts.filters, name)
+    )
+    return check.or_ok(problems, "every ruled table's database is logged")
+
+
+def _settings(check: Check, connector: Connector, facts: Facts) -> Iterator[Finding]:
+    if connector.text("include.schema.changes").lower() == "false":
+        problem = "schema changes are skipped, so a dropped partition or table leaves stale data"
+        yield check.error(problem, "set include.schema.changes to true")
+    if connector.text("database.server.id") == facts.variables.get("server_id"):
+        problem = "database.server.id is the server's own"
+        yield check.error(problem, "choose a number that no server, replica or connector has")
+    if "Kafka" in connector.text(_HISTORY, "Kafka"):
+        for setting in (f"{_HISTORY}.kafka.topic", f"{_HISTORY}.kafka.bootstrap.servers"):
+            if not connector.text(setting):
+                yield check.error(f"{setting} is not set, so the task cannot start", "set it")
+    if (connector.engine is Engine.MARIADB) != is_mariadb(facts.variables):
+        remedy = f"set connector.class to {connector_class(facts.variables)}"
+        yield check.warning("the connector is the other engine's, whose log differs", remedy)
+
+
+def _grants(check: Check, connector: Connector, facts: Facts) -> list[Finding]:
+    user = connector.text("database.user")
+    needed = ["REPLICATION SLAVE", "REPLICATION CLIENT"]
+    if connector.text("snapshot.locking.mode").lower() != "none":
+        needed.append("RELOAD")
+    by_hand = f"see that the connector's user has {', '.join(needed)}"
+    accounts = facts.accounts.get(user)
+    if accounts is None:
+        return [check.skipped("this URL cannot see the grants of the connector's user", by_hand)]
+    if not accounts:
+        return [check.error(f"there is no user {user}", f"CREATE USER {backtick(user)}")]
+    # Which account Connect's host gets is not known here, so one that suffices will do.
+    account = min(accounts, key=lambda each: len(_missing(each, needed)))
+    if not (missing := ", ".join(_missing(account, needed))):
+        return [check.ok(f"{account.name} may read the log")]
+    if any(each.has_roles for each in accounts):
+        return [check.skipped(f"{user} may have {missing} through a role", by_hand)]
+    remedy = f"GRANT {missing} ON *.* TO {account.name}"
+    if missing == "RELOAD":  # LOCK TABLES on single databases would do, and is not read.
+        return [check.warning(f"{account.name} lacks RELOAD, which a snapshot locks with", remedy)]
+    return [check.error(f"{account.name} lacks {missing}, so it cannot read the log", remedy)]
+
+
+def _missing(account: Account, needed: Sequence[str]) -> list[str]:
+    granted = set(account.privileges)
+    return [
+        p for p in needed if granted.isdisjoint({p, "ALL PRIVILEGES", *_EQUIVALENTS.get(p, ())})
+    ]

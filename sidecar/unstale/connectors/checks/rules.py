@@ -1,0 +1,148 @@
+"""Checks that Debezium sends what the rules and the beat need, and that the names are right."""
+
+import re
+from collections.abc import Iterator
+
+from unstale.connectors import (
+    TEMPLATE_FIELDS,
+    Connector,
+    capture,
+    template_columns,
+)
+from unstale.connectors.checks import Finding, error, warning
+from unstale.databases import Engine
+from unstale.events.raw.source import has_schemas
+from unstale.rules.rule import Rule
+
+_NO_BEAT = "so there is no watermark and guarded entries last one budget"
+_PLACEHOLDER = "unavailable.value.placeholder"
+_DEBEZIUMS_PLACEHOLDER = "__debezium_unavailable_value"
+_CONVERTING = "event.converting.failure.handling.mode"
+_STARTS_WITH_COLUMN = re.compile(r"\{(?!\{|\s*@schema)")
+_MODES = {
+    ("decimal.handling.mode", "string"): "a decimal keeps its zeros, 7.90 for 7.9; write precise",
+    ("decimal.handling.mode", "double"): "a decimal in a name widens it; write precise",
+    ("binary.handling.mode", "base64"): "bytes are not spelled in hex; write bytes",
+    ("binary.handling.mode", "base64-url-safe"): "bytes are not spelled in hex; write bytes",
+}
+_TEMPLATES = re.compile(r"rules\..+\.(tags|keys|patterns|epochs)")
+_DOLLAR_COLUMN = re.compile(r"\$(\{[^:{}]+})")
+
+
+def check_lists(connector: Connector) -> Iterator[Finding]:
+    """Finds the include and exclude lists that Debezium refuses."""
+    if not connector.known_engine:
+        return
+    for kind in ("database", "schema", "table", "column"):
+        include, exclude = f"{kind}.include.list", f"{kind}.exclude.list"
+        if connector.text(include) and connector.text(exclude):
+            yield error(exclude, f"Debezium refuses it beside {include}; keep one of the two")
+        for setting in (include, exclude):
+            for glob in capture.globs(connector.get(setting) or ""):
+                yield error(setting, f"{glob} is no regular expression; write .{glob}")
+
+
+def check_capture(connector: Connector) -> Iterator[Finding]:
+    if not connector.known_engine:
+        return
+    for prefix, rule in _rules(connector):
+        if rule.table:
+            yield from _ruled_table(connector, prefix, rule)
+    for stream in connector.transforms:
+        if "${" not in stream.beat_table:
+            yield from _beat_table(connector, stream.beat_table)
+
+
+def check_names(connector: Connector) -> Iterator[Finding]:
+    """Finds settings under which events flow, but name the wrong keys or too many."""
+    for prefix, rule in _rules(connector):
+        yield from _names_of_rule(connector, prefix, rule)
+    if not connector.known_engine:
+        return
+    has_declared_types = not connector.transforms and not has_schemas(connector.config)
+    for (setting, mode), message in _MODES.items():
+        # Declared types let the worker undo every mode but this lossy one.
+        if connector.word(setting) == mode and (mode == "double" or not has_declared_types):
+            yield warning(setting, message)
+    if connector.word(_CONVERTING, "warn") not in (None, "fail"):
+        wrong = "a value that cannot be converted arrives as NULL and spells the wrong name"
+        yield warning(_CONVERTING, f"{wrong}; write fail")
+    for stream in connector.transforms:
+        ours = stream.prefix + _PLACEHOLDER
+        both = {connector.get(each, _DEBEZIUMS_PLACEHOLDER) for each in (ours, _PLACEHOLDER)}
+        if len(both - {None}) == 2:
+            differs = f"differs from {_PLACEHOLDER}, which would then be spelled into names"
+            yield warning(ours, f"{differs}; give both the same value")
+
+
+def check_dollars(connector: Connector) -> Iterator[Finding]:
+    """Finds templates that write a column as `${column}`."""
+    for stream in connector.streams:
+        for setting in filter(_TEMPLATES.fullmatch, stream.settings):
+            for column in _DOLLAR_COLUMN.findall(stream.settings[setting]):
+                yield warning(
+                    stream.prefix + setting,
+                    f"${column} puts a $ in every name; unless the keys have one, write {column}",
+                )
+
+
+def _rules(connector: Connector) -> Iterator[tuple[str, Rule]]:
+    """Yields each rule with the start of its settings' names."""
+    for stream in connector.streams:
+        yield from ((f"{stream.prefix}rules.{name}", rule) for name, rule in stream.rules.items())
+
+
+def _table_obstacles(connector: Connector, spelling: str) -> list[capture.Obstacle]:
+    database = spelling.partition(".")[0] if spelling.count(".") == 2 else ""
+    return capture.table_obstacles(connector, capture.table_name(spelling), database)
+
+
+def _ruled_table(connector: Connector, prefix: str, rule: Rule) -> Iterator[Finding]:
+    for setting, remedy in _table_obstacles(connector, rule.table):
+        lost = f"{rule.table} is not captured, so {prefix}.table never matches"
+        yield error(setting, f"{lost}; {remedy}")
+    table = capture.table_name(rule.table)
+    for column in dict.fromkeys((*rule.spelled_columns, *rule.columns, *rule.immutable)):
+        needed = f"{prefix} needs the column {column}"
+        for setting, remedy in capture.column_obstacles(connector, table, column):
+            yield error(setting, f"{needed}, which is excluded; {remedy}")
+        for setting in capture.rewriting_settings(connector, table, column):
+            yield error(setting, f"{needed} as it is stored; take it out of this list")
+
+
+def _beat_table(connector: Connector, spelling: str) -> Iterator[Finding]:
+    if obstacles := _table_obstacles(connector, spelling):
+        for setting, remedy in obstacles:
+            lost = f"the beat table {spelling} is not captured, {_NO_BEAT}"
+            yield warning(setting, f"{lost}; {remedy}")
+        return
+    table = capture.table_name(spelling)
+    for column, (setting, remedy) in capture.beat_column_obstacles(connector, table):
+        yield warning(setting, f"the beat's {column} is excluded, {_NO_BEAT}; {remedy}")
+    # The other connectors put the database's name before the schema in this list.
+    if connector.engine is Engine.POSTGRES or not connector.has_schemas:
+        setting = "snapshot.include.collection.list"
+        if entry := capture.missing_entry(connector, setting, str(table)):
+            unseen = "so a start without a usable position may go unannounced"
+            yield warning(setting, f"lacks the beat table, {unseen}; add {entry}")
+
+
+def _names_of_rule(connector: Connector, prefix: str, rule: Rule) -> Iterator[Finding]:
+    for field, template in ((f, each) for f in TEMPLATE_FIELDS for each in getattr(rule, f)):
+        if _STARTS_WITH_COLUMN.match(template.text):
+            wide = f"'{template.text}' starts with a placeholder, so it widens to the whole cache"
+            yield warning(f"{prefix}.{field}", f"{wide}; start it with a word")
+    if rule.events and rule.ops == {"d"}:
+        yield error(f"{prefix}.ops", "a delete carries no event; add c")
+    if rule.columns and "u" in rule.ops and connector.get(f"{prefix}.immutable") is not None:
+        watched = {column.lower() for column in (*rule.columns, *rule.immutable)}
+        if omitted := [each for each in template_columns(rule) if each.lower() not in watched]:
+            yield warning(
+                f"{prefix}.columns",
+                f"omits {', '.join(omitted)}, so a row that moves to another name is missed; "
+                "add what can change, and list the rest in immutable",
+            )
+        for column, lost in ((rule.version, "raises no epoch"), (rule.events, "sends no event")):
+            if column and column.lower() not in watched:
+                missed = f"omits {column}, so an update of that alone {lost}; add it"
+                yield warning(f"{prefix}.columns", missed)
