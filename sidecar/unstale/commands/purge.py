@@ -88,5 +88,5 @@ def _delete(store: "Store", names: Names) -> int:
 
     deleted = sum(finish(store, store.invalidate(replace(names, sweeps=set()))))
     for page in filter(any, find_slowly(store, names.sweeps)):
-        deleted += sum(finish(store, store.invalidate(found=page)))
+        deleted += sum(finish(store, store.invalidate(found=page, is_chore=True)))
     return deleted

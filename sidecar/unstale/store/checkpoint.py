@@ -1,4 +1,4 @@
-"""How far a partition has been applied. Every bucket has its own copy, and they can differ."""
+"""A checkpoint says how far a partition has been applied. Each bucket's copy can differ."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
@@ -9,23 +9,23 @@ from unstale.store.watermark import Watermark
 
 
 class CheckpointMovedError(UnstaleError):
-    """Redis was restored or failed over, or another worker holds the partition."""
+    """Redis was restored or failed over, or another worker owns the partition."""
 
 
 @dataclass
 class Checkpoint:
-    """One partition's checkpoint, as this process last read or wrote it."""
+    """Mirrors one partition's checkpoint, as this process last read or wrote it."""
 
     name: str
     revisions: list[str]
-    """Each bucket's."""
+    """Each bucket's copy has a revision, which every call of a last pass checks and changes."""
     fields: dict[str, str]
     is_whole: bool
-    """Otherwise some bucket has none, and may lack more than `offset` says."""
+    """Every bucket has a copy. One without may lack more than `offset` says."""
 
     @classmethod
     def of(cls, name: str, copies: Sequence[Mapping[str, str]]) -> "Checkpoint":
-        """The copy that is furthest behind, with only such beats as every bucket knows."""
+        """Takes the copy that is furthest behind, with only such beats as every bucket knows."""
         placed = [copy for copy in copies if "offset" in copy]
         behind = min(placed, key=lambda copy: int(copy["offset"]), default={})
         fields = {
@@ -42,7 +42,7 @@ class Checkpoint:
 
 @dataclass
 class Advance:
-    """What becomes true with the end of a last pass."""
+    """Lists what becomes true when a last pass ends."""
 
     fields: Mapping[str, str] = field(default_factory=dict)
     covers: Mapping[str, set[Cover]] = field(default_factory=dict)

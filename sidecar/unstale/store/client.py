@@ -1,4 +1,4 @@
-"""What the sidecar keeps in Redis, and how it invalidates."""
+"""Reads and writes what the sidecar keeps in Redis, and invalidates for it."""
 
 from collections.abc import Collection, Mapping, Sequence
 from itertools import chain, compress
@@ -9,8 +9,7 @@ import msgspec
 from unstale.rules.sweeps import Cover, Sweep
 from unstale.store import holds, watermark
 from unstale.store.checkpoint import Checkpoint, LastPass
-from unstale.store.invalidation import Found, take, text
-from unstale.store.key_by_key import Tally
+from unstale.store.invalidation import Found, Tally, take, to_json
 from unstale.store.keyspace import Keyspace
 from unstale.store.names import Names
 from unstale.transport import wire
@@ -31,35 +30,38 @@ class Store(Keyspace):
         found: Found = ((), ()),
         last_pass: LastPass | None = None,
         itemize: bool = False,
+        is_chore: bool = False,
     ) -> Tally:
-        """A last pass may raise CheckpointMovedError."""
-        work = self._invalidator.run(names, found=found, last_pass=last_pass, itemize=itemize)
+        """Does what `Invalidator.run` does. A last pass may raise CheckpointMovedError."""
+        work = self._invalidator.run(
+            names, found=found, last_pass=last_pass, itemize=itemize, is_chore=is_chore
+        )
         return run_blocking(work)
 
     def watermark_ages(self, sources: Collection[str]) -> dict[str, float | None]:
-        """In seconds, of the bucket that is furthest behind. None where one has no watermark."""
+        """Returns each source's age in seconds in its slowest bucket, or None if one lacks it."""
         oldest = {}
         for source in sources:
-            marks = map(watermark.parse, self._everywhere("GET", watermark.name(source)))
+            marks = map(watermark.parse, self._in_every_bucket("GET", watermark.name(source)))
             oldest[source] = min(mark.at_ms if mark else 0 for mark in marks)
         now_ms = self.now_ms()
         return {source: (now_ms - at) / 1000 if at else None for source, at in oldest.items()}
 
     def gauges(self) -> dict[str, int]:
-        """Summed over the primaries. An account that may not ask for INFO gets zeros for that."""
+        """Sums the primaries' figures. An account that may not ask for INFO gets zeros there."""
         infos = [self.info(each, "memory", "stats") for each in self.primaries()]
         return {
             **{name: sum(int(info.get(key, 0)) for info in infos) for name, key in _GAUGES.items()},
-            "sweeps": self._at_home("HLEN", "sweeps"),
-            "drains": self._at_home("SCARD", "drains"),
+            "sweeps": self._in_first_bucket("HLEN", "sweeps"),
+            "drains": self._in_first_bucket("SCARD", "drains"),
         }
 
     def checkpoint(self, topic: str, partition: int) -> Checkpoint:
         name = f"checkpoint:{topic}:{partition}"
-        return Checkpoint.of(name, list(map(_hash, self._everywhere("HGETALL", name))))
+        return Checkpoint.of(name, list(map(_hash, self._in_every_bucket("HGETALL", name))))
 
     def covers(self) -> dict[str, set[Cover]]:
-        """Each source's templates as it last announced them, so far as every bucket has heard."""
+        """Returns the covers that each source last announced, so far as every bucket has heard."""
         copies = self._covers()
         return {
             source: set.intersection(*(copy.get(source, set()) for copy in copies))
@@ -67,34 +69,34 @@ class Store(Keyspace):
         }
 
     def templates(self) -> set[Sweep]:
-        """All that any bucket has heard of."""
+        """Returns the sweep of every cover that any bucket has heard of."""
         return {cover.sweep for copy in self._covers() for cover in chain(*copy.values())}
 
     def some_drains(self) -> list[bytes]:
-        """At random, so that a huge set does not hold up the others."""
-        return list(self._at_home("SRANDMEMBER", "drains", 4))
+        """Picks unfinished tag sets at random, so that a huge one does not delay the others."""
+        return list(self._in_first_bucket("SRANDMEMBER", "drains", 4))
 
     def pending_sweeps(self) -> dict[Sweep, str]:
-        """Each with a token that changes whenever it is asked for again."""
+        """Maps each sweep to a token that changes whenever the sweep is asked for again."""
         pages = map(_hash, self._members("HSCAN", self.buckets[0].key("sweeps")))
         pairs = chain.from_iterable(page.items() for page in pages)
         return {msgspec.json.decode(sweep, type=Sweep): token for sweep, token in pairs}
 
     def finish_sweeps(self, served: Mapping[Sweep, str]) -> None:
-        pairs, home = [(text(sweep), token) for sweep, token in served.items()], self.buckets[0]
+        pairs, first = [(to_json(sweep), token) for sweep, token in served.items()], self.buckets[0]
         while some := take(pairs):
             self._send(
-                [(home.slot, wire.script("finish_sweeps", [home.key("sweeps")], chain(*some)))]
+                [(first.slot, wire.script("finish_sweeps", [first.key("sweeps")], chain(*some)))]
             )
 
     def lease(self, names: Collection[str], owner: str, duration_ms: int) -> set[str]:
-        """Returns those that the owner now holds."""
-        home = self.buckets[0]
-        scripts = (wire.script("lease", [home.key(name)], [owner, duration_ms]) for name in names)
-        return set(compress(names, self._send([(home.slot, each) for each in scripts])))
+        """Takes or renews the leases, and returns those that the owner now has."""
+        first = self.buckets[0]
+        scripts = (wire.script("lease", [first.key(name)], [owner, duration_ms]) for name in names)
+        return set(compress(names, self._send([(first.slot, each) for each in scripts])))
 
     def hold(self, stamp: str, until_ms: int) -> bool:
-        """0 lifts it. False if there are too many."""
+        """Sets a hold, or lifts it if `until_ms` is 0. It returns False if there are too many."""
         calls = [
             (
                 each.slot,
@@ -105,9 +107,9 @@ class Store(Keyspace):
         return all(self._send(calls))
 
     def holds(self) -> dict[str, int]:
-        """When each ends, in milliseconds; 0 for one that some bucket lacks."""
+        """Maps each hold to its end in milliseconds, or to 0 if some bucket lacks it."""
         now_us = self.now_ms() * 1000
-        copies = [holds.in_force(each, now_us) for each in self._everywhere("GET", holds.NAME)]
+        copies = [holds.in_force(each, now_us) for each in self._in_every_bucket("GET", holds.NAME)]
         return {
             stamp: min(copy.get(stamp, 0) for copy in copies) for stamp in sorted(chain(*copies))
         }
@@ -115,15 +117,15 @@ class Store(Keyspace):
     def _covers(self) -> list[dict[str, set[Cover]]]:
         return [
             {source: msgspec.json.decode(each, type=set[Cover]) for source, each in copy.items()}
-            for copy in map(_hash, self._everywhere("HGETALL", "covers"))
+            for copy in map(_hash, self._in_every_bucket("HGETALL", "covers"))
         ]
 
-    def _everywhere(self, verb: str, name: str) -> list[Any]:
+    def _in_every_bucket(self, verb: str, name: str) -> list[Any]:
         return self._send([(each.slot, (verb, each.key(name))) for each in self.buckets])
 
-    def _at_home(self, verb: str, name: str, *arguments: int) -> Any:
-        home = self.buckets[0]
-        return self._send([(home.slot, (verb, home.key(name), *arguments))])[0]
+    def _in_first_bucket(self, verb: str, name: str, *arguments: int) -> Any:
+        first = self.buckets[0]
+        return self._send([(first.slot, (verb, first.key(name), *arguments))])[0]
 
 
 def _hash(reply: Sequence[bytes]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""Prefixes under which guarded reads go around the cache. `lua/hold.lua` writes them."""
+"""Reads the holds: prefixes under which reads bypass the cache. `lua/hold.lua` writes them."""
 
 from collections.abc import Mapping
 from functools import lru_cache
@@ -10,7 +10,7 @@ MAX_SECONDS = 7 * 86_400
 
 
 def in_force(stored: bytes | None, now_us: int) -> dict[str, int]:
-    """Their ends in milliseconds of Redis's time, by prefix stamp."""
+    """Maps the prefix stamp of each hold in force to its end, in milliseconds of Redis's time."""
     return {stamp: end for stamp, end in _parse(stored).items() if end * 1000 > now_us}
 
 

@@ -1,7 +1,8 @@
 """Cuts an invalidation into short calls of `lua/invalidate.lua`, for every bucket."""
 
 import secrets
-from collections.abc import Iterable, Mapping
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from itertools import compress
@@ -12,24 +13,45 @@ import msgspec
 from unstale.rules.sweeps import Sweep
 from unstale.store import watermark
 from unstale.store.checkpoint import Advance, CheckpointMovedError, LastPass
-from unstale.store.key_by_key import CHUNK, KeyByKeyDeleter, Tally, send_each
-from unstale.store.layout import Bucket, Layout
+from unstale.store.layout import Bucket, Layout, slot_of
 from unstale.store.names import Names
 from unstale.transport import wire
 from unstale.transport.router import Call, Refusal, Router
 from unstale.transport.wire import Key
 
 NAMES_PER_CALL = 256
+CHUNK = 500
+"""A pass takes at most this many members from one tag set. The janitor takes the rest."""
 _CHORE_CHUNK = 100
 """Draining and sweeping go on for long, so their calls set the applications' p99."""
 
 Found = tuple[Iterable[Key], Iterable[Key]]
-"""Tag sets and plain keys by their names in Redis. They have no stamps."""
+"""Lists tag sets and plain keys by their names in Redis, as a scan does. They have no stamps."""
+
+
+@dataclass
+class Tally:
+    """Counts what an invalidation did."""
+
+    deleted: int = 0
+    """It deleted this many plain keys."""
+    wrong_type: int = 0
+    forbidden: set[Key] = field(default_factory=set)
+    """The account may not touch these names."""
+    unfinished: set[Key] = field(default_factory=set)
+    """These tag sets were too large for one call. Redis lists them until they are drained."""
+    raised: dict[str, int] = field(default_factory=dict)
+    """It raised these epochs to these versions."""
+    deleted_by: Counter[str] = field(default_factory=Counter)
+    """With `itemize`, this counts the deleted keys by tag set and by plain key."""
+
+    def credit(self, name: Key, count: int) -> None:
+        self.deleted_by[name if isinstance(name, str) else name.decode(errors="replace")] += count
 
 
 @dataclass
 class _Work:
-    """What one bucket has still to do."""
+    """Lists what one bucket has still to do."""
 
     index: int
     stamps: list[str]
@@ -58,14 +80,17 @@ class Invalidator:
         found: Found = ((), ()),
         last_pass: LastPass | None = None,
         itemize: bool = False,
+        is_chore: bool = False,
     ) -> Tally:
-        """In a last pass each call checks its bucket's checkpoint, and the last one advances it."""
+        """Invalidates the names and what was found. A chore, such as a sweep, makes smaller calls.
+
+        In a last pass each call checks its bucket's checkpoint, and the last one advances it.
+        """
         names, tally = names or Names(), Tally()
-        # First: of a raise and a delete that come together, the delete is always safe.
+        # Epochs go first: if a key is both raised and deleted, ending on the delete is safe.
         await self._raise(names.epochs, tally)
-        delete = partial(
-            self._delete, names, list(found[0]), list(found[1]), last_pass, itemize, tally
-        )
+        sets, keys, chunk = list(found[0]), list(found[1]), _CHORE_CHUNK if is_chore else CHUNK
+        delete = partial(self._delete, names, sets, keys, chunk, last_pass, itemize, tally)
         try:
             await delete(key_by_key=self._is_cluster)
         except Refusal as refusal:
@@ -79,7 +104,7 @@ class Invalidator:
         """Also drains the tag sets that one run leaves unfinished, and returns the last tally."""
         tally = await self.run(names)
         while tally.unfinished and not tally.forbidden:
-            tally = await self.run(found=(tally.unfinished, ()))
+            tally = await self.run(found=(tally.unfinished, ()), is_chore=True)
         return tally
 
     async def _delete(
@@ -87,6 +112,7 @@ class Invalidator:
         names: Names,
         found_sets: list[Key],
         found_keys: list[Key],
+        chunk: int,
         last_pass: LastPass | None,
         itemize: bool,
         tally: Tally,
@@ -94,18 +120,17 @@ class Invalidator:
         key_by_key: bool,
     ) -> None:
         stamps = names.stamps()
-        chunk = CHUNK if names else _CHORE_CHUNK
         works = [_Work(index, stamps.copy(), chunk) for index in range(len(self.buckets))]
-        home = works[0]
-        home.sets = [*found_sets, *(self._layout.tag_prefix + tag for tag in names.tags)]
-        home.keys, home.sweeps = [*found_keys, *names.keys], list(names.sweeps)
+        first = works[0]
+        first.sets = [*found_sets, *(self._layout.tag_prefix + tag for tag in names.tags)]
+        first.keys, first.sweeps = [*found_keys, *names.keys], list(names.sweeps)
         if key_by_key:
-            # Before the checkpoints: a replica that has its bucket's then has these deletes too.
-            await KeyByKeyDeleter(self._router, self._layout, tally, itemize).delete(
-                home.sets, home.keys
+            # These deletes go first, so a replica that has its bucket's checkpoint has them too.
+            await _KeyByKeyDeleter(self._router, self._layout, tally, itemize).delete(
+                first.sets, first.keys
             )
-            home.sets, home.keys, home.undrained = [], [], list(tally.unfinished)
-            home.drained = [each for each in found_sets if each not in tally.unfinished]
+            first.sets, first.keys, first.undrained = [], [], list(tally.unfinished)
+            first.drained = [each for each in found_sets if each not in tally.unfinished]
         while works := [work for work in works if last_pass or work.has_more]:
             token = secrets.token_hex(8)
             calls = [self._call(work, token, last_pass, itemize) for work in works]
@@ -122,7 +147,7 @@ class Invalidator:
         left = [pair for pair in epochs.items() if not pair[0].startswith(self._layout.own)]
         while some := take(left):
             calls = [(key, wire.script("raise", [key], [str(to)])) for key, to in some]
-            tally.raised.update(compress(some, await send_each(self._router, calls, tally)))
+            tally.raised.update(compress(some, await _send_each(self._router, calls, tally)))
 
     def _call(self, work: _Work, token: str, last_pass: LastPass | None, itemize: bool) -> Call:
         bucket = self.buckets[work.index]
@@ -139,23 +164,27 @@ class Invalidator:
             "tags": len(work.sets_sent),
             "chunk": work.chunk,
             "undrained": len(undrained),
-            "sweeps": [(text(each), text(each._replace(prefix=""))) for each in take(work.sweeps)],
+            "sweeps": [
+                (to_json(each), to_json(each._replace(prefix=""))) for each in take(work.sweeps)
+            ],
         }
         fenced = "checkpoint"
         if last_pass:
             checkpoint, advance = last_pass
             fenced = checkpoint.name
             step["expect"] = checkpoint.revisions[work.index]
-            step |= _spelled(Advance() if work.has_more else advance, bucket)
+            step |= _advance_fields(Advance() if work.has_more else advance, bucket)
         own = map(bucket.key, ("drains", "sweeps", "covers", fenced))
         declared = [*own, *stamps, *work.sets_sent, *keys]
-        return bucket.slot, wire.script("invalidate", declared, [text(step), *undrained, *drained])
+        return bucket.slot, wire.script(
+            "invalidate", declared, [to_json(step), *undrained, *drained]
+        )
 
 
-def _spelled(advance: Advance, bucket: Bucket) -> dict[str, object]:
+def _advance_fields(advance: Advance, bucket: Bucket) -> dict[str, object]:
     return {
         "checkpoint": advance.fields,
-        "covers": {source: text(each) for source, each in advance.covers.items()},
+        "covers": {source: to_json(each) for source, each in advance.covers.items()},
         "watermarks": {
             bucket.key(watermark.name(source)): list(map(str, mark))
             for source, mark in advance.watermarks.items()
@@ -176,10 +205,79 @@ def _record(work: _Work, reply: Any, tally: Tally) -> None:
 
 
 def take(items: list[Any], count: int = NAMES_PER_CALL) -> list[Any]:
+    """Removes up to `count` items from the list, and returns them."""
     taken = items[-count:]
     del items[-count:]
     return taken
 
 
-def text(value: object) -> str:
+def to_json(value: object) -> str:
     return msgspec.json.encode(value).decode()
+
+
+async def _send_each(
+    router: Router, commands: Sequence[tuple[Key, Any]], tally: Tally
+) -> list[Any]:
+    """Sends commands of one key each. It returns 0 for a refusal that every try would meet."""
+    replies = await router.ask(
+        [(slot_of(key), each) for key, each in commands], despite_outage=True
+    )
+    for (key, _), reply in zip(commands, replies, strict=True):
+        if not isinstance(reply, Refusal):
+            continue
+        if reply.is_of_a_key:
+            tally.forbidden.add(key)
+        elif reply.code == "WRONGTYPE":
+            tally.wrong_type += 1
+        else:
+            raise reply
+    return [0 if isinstance(reply, Refusal) else reply for reply in replies]
+
+
+class _KeyByKeyDeleter:
+    """Deletes plain keys where a script cannot: across a cluster's slots, or past an ACL."""
+
+    def __init__(self, router: Router, layout: Layout, tally: Tally, itemize: bool) -> None:
+        self._router, self._tally, self._itemize = router, tally, itemize
+        self._own, self._tag_prefix = layout.own.encode(), layout.tag_prefix.encode()
+
+    async def delete(self, tag_sets: Iterable[Key], keys: Iterable[Key]) -> None:
+        sets, plain = self._except_own(tag_sets), self._except_own(keys)
+        for some in _rounds(plain):
+            # Deleting a tag set outright would hide its members from every later invalidation.
+            alike = [key for key in some if key.startswith(self._tag_prefix)]
+            kinds = await self._send(("TYPE", key) for key in alike)
+            hidden = {key for key, kind in zip(alike, kinds, strict=True) if kind == b"set"}
+            sets += hidden
+            await self._unlink({key: [key] for key in some if key not in hidden})
+        for some in _rounds(sets):
+            await self._drain(some)
+
+    async def _drain(self, sets: Sequence[bytes]) -> None:
+        replies = await self._send(("SRANDMEMBER", each, CHUNK) for each in sets)
+        taken = {name: members for name, members in zip(sets, replies, strict=True) if members}
+        # It deletes the members before they leave their sets, in case we die; and again after, in
+        # case one was filled in between, and is now in no set.
+        await self._unlink(taken)
+        await self._send(("SREM", name, *members) for name, members in taken.items())
+        await self._unlink(taken)
+        self._tally.unfinished.update(name for name in taken if len(taken[name]) == CHUNK)
+
+    async def _unlink(self, by_name: dict[bytes, list[bytes]]) -> None:
+        """Deletes singly: while a slot moves, Redis refuses a command with keys on two nodes."""
+        pairs = [(name, key) for name, keys in by_name.items() for key in self._except_own(keys)]
+        counts = await self._send(("UNLINK", key) for _, key in pairs)
+        self._tally.deleted += sum(counts)
+        for (name, _), count in zip(pairs, counts, strict=True) if self._itemize else ():
+            self._tally.credit(name, count)
+
+    async def _send(self, commands: Iterable[Any]) -> list[Any]:
+        return await _send_each(self._router, [(each[1], each) for each in commands], self._tally)
+
+    def _except_own(self, names: Iterable[Key]) -> list[bytes]:
+        encoded = (name.encode() if isinstance(name, str) else name for name in names)
+        return [name for name in encoded if not name.startswith(self._own)]
+
+
+def _rounds(names: Sequence[bytes]) -> list[Sequence[bytes]]:
+    return [names[at : at + NAMES_PER_CALL] for at in range(0, len(names), NAMES_PER_CALL)]

@@ -20,7 +20,7 @@ _PING_S = 0.5  # Or a long scan of one node would leave the others to their idle
 
 
 class Keyspace:
-    """For one thread. Every method may raise UnavailableError.
+    """Serves one thread. Every method may raise UnavailableError.
 
     After that a SCAN cursor or a checkpoint may mean nothing: another server may answer next.
     """
@@ -41,7 +41,7 @@ class Keyspace:
         self._connections.close()
 
     def each(self, commands: Sequence[Any]) -> list[Any]:
-        """The replies to commands of one key each. A Refusal is returned in its reply's place."""
+        """Sends commands of one key each, and returns a reply or a Refusal for each."""
         return run_blocking(self._router.ask(_routed(commands)))
 
     def now_ms(self) -> int:
@@ -58,7 +58,7 @@ class Keyspace:
         return reply
 
     def info(self, primary: str, *sections: str) -> dict[str, str]:
-        """Empty for an account that may not ask."""
+        """Returns the fields of INFO, or none if the account may not ask."""
         try:
             lines = self.ask(primary, "INFO", *sections).decode(errors="replace").splitlines()
         except Refusal:
@@ -119,7 +119,7 @@ class Keyspace:
 
 
 def literal(text: bytes) -> bytes:
-    """As a glob pattern that matches only itself."""
+    """Returns a glob pattern that matches only this text."""
     return re.sub(rb"[][*?\\]", rb"\\\g<0>", text)
 
 

@@ -1,4 +1,4 @@
-"""Where things are in Redis."""
+"""Says where unstale's own keys lie in Redis, and on a cluster in which slot."""
 
 import binascii
 import zlib
@@ -12,7 +12,7 @@ SLOTS = 16384
 
 
 class Bucket(NamedTuple):
-    """Guarded entries with their own stamps, checkpoints and watermarks, all in one slot."""
+    """Keeps guarded entries with their own stamps, checkpoints and watermarks, all in one slot."""
 
     slot: int
     start: str
@@ -28,11 +28,11 @@ class Layout:
 
     @property
     def own(self) -> str:
-        """The start of every key that no event may delete."""
+        """Returns the start of unstale's own keys, which no plain name may reach."""
         return f"{self.namespace}:"
 
     def buckets(self, in_cluster: int) -> list[Bucket]:
-        """A single Redis has one. The first also keeps what exists only once, such as sweeps."""
+        """Returns one bucket for a single Redis. The first keeps what exists once, like sweeps."""
         start = f"{self.namespace}:v{VERSION}:"
         if not in_cluster:
             return [Bucket(0, start)]
@@ -57,7 +57,7 @@ def slot_of(key: str | bytes) -> int:
 
 @cache
 def _hash_tags(buckets: int) -> list[str]:
-    """For each equal range of slots, the lowest number that hashes into its middle eighth."""
+    """Finds, for each equal range of slots, the lowest number that hashes to its middle eighth."""
     found: dict[int, str] = {}
     numbers = map(str, count())
     while len(found) < buckets:

@@ -1,4 +1,4 @@
-"""What to invalidate, each name once."""
+"""Collects what to invalidate, each name once."""
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
@@ -13,7 +13,7 @@ class Names:
     tags: set[str] = field(default_factory=set)
     keys: set[str] = field(default_factory=set)
     prefixes: set[str] = field(default_factory=set)
-    """Stamps, which is all that widening costs guarded entries."""
+    """Deleting these prefix stamps is all that widening costs guarded entries."""
     sweeps: set[Sweep] = field(default_factory=set)
     epochs: dict[str, int] = field(default_factory=dict)
 

@@ -1,7 +1,7 @@
-"""Which stamps an entry depends on, and which one a name or a pattern deletes.
+"""Says which stamps an entry depends on, and which one a name or a pattern deletes.
 
-A stamp is a Redis key that holds its creation time and a random value. These are their names within
-the layout.
+A stamp is a Redis key whose value is its creation time and a random part. This module gives their
+names within a bucket.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ EVERYTHING = PREFIX
 
 
 def of(key: str | None, tags: Sequence[str]) -> set[str]:
-    """Each name's own, those of its first colon prefixes, and that of everything."""
+    """Returns each name's own stamp, those of its first colon prefixes, and that of everything."""
     found = {EVERYTHING} if key is None else {EVERYTHING, KEY + key}
     for tag in tags:
         found.add(TAG + tag)
@@ -25,7 +25,7 @@ def of(key: str | None, tags: Sequence[str]) -> set[str]:
 
 
 def under(prefix: str) -> str:
-    """The narrowest stamp that every name with this start depends on."""
+    """Returns the narrowest stamp that every name with this start depends on."""
     return PREFIX + "".join(f"{part}:" for part in prefix.split(":", DEPTH)[:-1])
 
 

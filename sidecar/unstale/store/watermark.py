@@ -1,4 +1,4 @@
-"""A source's watermark: every commit that finished before it has had its last pass."""
+"""Reads a source's watermark. Every commit that finished before it has had its last pass."""
 
 from functools import lru_cache
 from typing import NamedTuple
@@ -6,9 +6,9 @@ from typing import NamedTuple
 
 class Watermark(NamedTuple):
     at_ms: int
-    """By Redis's clock."""
+    """This time is by Redis's clock."""
     settle_ms: int
-    """Of the worker. It vouches for no loader that lags by more."""
+    """The worker's settle was this long, so the mark vouches for no loader that lags by more."""
 
 
 def name(source: str) -> str:
@@ -17,7 +17,7 @@ def name(source: str) -> str:
 
 @lru_cache(maxsize=64)
 def parse(stored: bytes | None) -> Watermark | None:
-    """`lua/invalidate.lua` writes it. Anything else counts as absent."""
+    """Parses what `lua/invalidate.lua` writes. Anything else counts as absent."""
     try:
         at_ms, settle_ms = map(int, (stored or b"").split())
     except ValueError:

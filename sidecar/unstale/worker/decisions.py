@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import structlog
 
 from unstale.events import NAMING, Event
-from unstale.store.key_by_key import Tally
+from unstale.store.invalidation import Tally
 from unstale.store.layout import Layout
 
 _log = structlog.get_logger()

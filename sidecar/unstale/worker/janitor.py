@@ -14,7 +14,7 @@ from unstale.errors import UnavailableError, UnstaleError
 from unstale.rules.matcher import Matcher
 from unstale.rules.sweeps import Sweep
 from unstale.store.client import Store
-from unstale.store.key_by_key import Tally
+from unstale.store.invalidation import Tally
 from unstale.vitals import Vitals
 from unstale.worker import metrics
 
@@ -49,7 +49,7 @@ def finish(store: Store, work: Tally) -> Iterator[int]:
     yield work.deleted
     while work.unfinished and not work.forbidden:
         started = time.monotonic()
-        work = store.invalidate(found=(work.unfinished, ()))
+        work = store.invalidate(found=(work.unfinished, ()), is_chore=True)
         rest_after(started)
         yield work.deleted
     if work.forbidden:
@@ -69,7 +69,8 @@ class Chores:
 
     def drain_some(self) -> bool:
         if tag_sets := self._store.some_drains():
-            metrics.DELETED.inc(self._store.invalidate(found=(tag_sets, ())).deleted)
+            tally = self._store.invalidate(found=(tag_sets, ()), is_chore=True)
+            metrics.DELETED.inc(tally.deleted)
         return bool(tag_sets)
 
     def begin_scan(self) -> bool:
@@ -96,7 +97,7 @@ class Chores:
         deleted = 0
         for tag_sets, keys in find(self._store, pending):
             if tag_sets or keys:
-                tally = self._store.invalidate(found=(tag_sets, keys))
+                tally = self._store.invalidate(found=(tag_sets, keys), is_chore=True)
                 metrics.DELETED.inc(tally.deleted)
                 deleted += tally.deleted
             if time.monotonic() - renewed > _RENEW_S:

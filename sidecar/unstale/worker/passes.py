@@ -16,7 +16,7 @@ from unstale.events.intake import Intake
 from unstale.rules.spelling import Unknown
 from unstale.store.checkpoint import LastPass
 from unstale.store.client import Store
-from unstale.store.key_by_key import Tally
+from unstale.store.invalidation import Tally
 from unstale.worker import decisions, metrics
 from unstale.worker.batch import Batch
 from unstale.worker.batching import Decoded, Decoder, R, to_batch

@@ -139,7 +139,7 @@ class Replay:
             self._preview([*tag_sets, *named], [*keys, *names.keys])
             return
         if names or tag_sets or keys:
-            work = self._store.invalidate(names, found=(tag_sets, keys))
+            work = self._store.invalidate(names, found=(tag_sets, keys), is_chore=not names)
             for deleted in finish(self._store, work):
                 self._summary.keys += deleted
                 self._on_progress(self._summary)
