@@ -2,13 +2,19 @@
 
 import asyncio
 import functools
+import os
 import threading
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
+from types import SimpleNamespace
 
 import pytest
+import redis
+from click.testing import CliRunner
 
 from unstale import AsyncCache, Cache
+from unstale.cache import clock, entry, scope
+from unstale.commands import main
 from unstale.store.checkpoint import Advance
 from unstale.store.client import Store
 from unstale.store.layout import Layout
@@ -16,7 +22,7 @@ from unstale.store.watermark import Watermark
 
 
 class Blocking:
-    """An `AsyncCache` behind `Cache`'s methods. Tasks and threads copy the caller's context."""
+    """Gives an `AsyncCache` the methods of `Cache`. Tasks and threads copy the caller's context."""
 
     def __init__(self, cache, loop):
         self._cache, self._loop = cache, loop
@@ -65,7 +71,7 @@ def url(server, settings):
 
 @pytest.fixture
 def seen():
-    """Observations, counted by kind and by `kind:cause`."""
+    """Counts observations by kind and by `kind:cause`."""
     return Counter()
 
 
@@ -75,10 +81,11 @@ def new_cache(request, url, loop, seen):
 
     def observe(each):
         with lock:
-            seen.update([each.kind, f"{each.kind}:{each.cause}"])
+            seen.update([f"{each.kind}:{each.cause}", each.kind])
 
     def make(redis=url, **options):
-        options = {"source": "bank", "observer": observe} | options
+        # The long budget and timeout keep a busy machine from turning a hit into a miss.
+        options = {"source": "bank", "observer": observe, "budget": 60, "timeout": 30} | options
         if request.param == "sync":
             made.append(Cache(redis, **options))
         else:
@@ -108,8 +115,68 @@ def beat(url):
 
 
 @pytest.fixture
+def age(url):
+    """Makes entries, stamps, watermarks and open snapshots older, as waiting that long would.
+
+    Redis's clock cannot be moved, so it moves their times back instead.
+    """
+
+    def earlier(stamp, by_us):
+        return stamp and b"%016d%b" % (int(stamp[:16]) - by_us, stamp[16:])
+
+    def move(seconds):
+        by_us = clock.us(seconds)
+        for key in raw.keys("unstale:v1:[ektpw]:*"):
+            if (value := raw.get(key)) is None:
+                continue
+            if stored := entry.decode(value):
+                stored.began_us -= by_us
+                stored.loaded_to_us -= by_us
+                stored.expires_us -= by_us
+                stored.stamps = {name: earlier(its, by_us) for name, its in stored.stamps.items()}
+                value = entry.encode(stored)
+            elif key.startswith(b"unstale:v1:w:"):
+                at_ms, settle_ms = value.split()
+                value = b"%d %b" % (int(at_ms) - by_us // 1000, settle_ms)
+            else:
+                value = earlier(value, by_us)
+            raw.set(key, value, keepttl=True, xx=True)
+        snapshot = scope.current().snapshot
+        while snapshot:
+            snapshot.began_us -= by_us
+            snapshot = snapshot.outer
+
+    with redis.Redis.from_url(url) as raw:
+        yield move
+
+
+@pytest.fixture
+def skip_ahead(monkeypatch):
+    """Moves the library's monotonic clock forward."""
+
+    def move(seconds):
+        now_ns = clock._now_ns
+        monkeypatch.setattr(clock, "_now_ns", lambda: now_ns() + seconds * 10**9)
+
+    return move
+
+
+@pytest.fixture
+def unstale(settings, tmp_path, monkeypatch):
+    """Runs the command in this process, which spares each call the start of Python."""
+    monkeypatch.chdir(tmp_path)
+    variables = {name: None for name in os.environ if name.startswith("UNSTALE_")} | settings
+
+    def run(*arguments):
+        done = CliRunner(env=variables).invoke(main, arguments, catch_exceptions=False)
+        return SimpleNamespace(returncode=done.exit_code, stdout=done.stdout, stderr=done.stderr)
+
+    return run
+
+
+@pytest.fixture
 def load():
-    """Returns 1, then 2, and so on. It first runs what `load.during` holds, once."""
+    """Returns 1, then 2, and so on. It first runs `load.during`, once."""
 
     def loader():
         with lock:

@@ -15,24 +15,56 @@ from unstale.prometheus import PrometheusObserver
 
 
 @pytest.fixture
-def cache(new_cache):
-    return new_cache(audit=1, budget=1)
+def time_passes():
+    event = threading.Event()
+    yield event
+    event.set()
+
+
+@pytest.fixture
+def cache(new_cache, time_passes, monkeypatch):
+    """Its audits take their second look as soon as `time_passes` is set, and no sooner."""
+    cache = new_cache(audit=1)
+    sleep = cache._driver.sleep
+
+    async def wait_for_the_test(_):
+        while not time_passes.is_set():
+            await sleep(0.005)
+
+    monkeypatch.setattr(cache._driver, "sleep", wait_for_the_test)
+    return cache
+
+
+@pytest.fixture
+def catch_up(beat, time_passes, seen):
+    """Moves the watermark past every reload so far, and waits for one more audit to end."""
+
+    def run():
+        ended = seen["audit"]
+        beat(ago_ms=-900)
+        time_passes.set()
+        eventually(lambda: seen["audit"] > ended)
+
+    return run
 
 
 def test_a_change_that_no_rule_names_is_caught_and_logged_without_its_value(
-    cache, beat, seen, caplog
+    cache, catch_up, seen, caplog
 ):
     rows = {7: "private old"}
     name = cache.cached("name:{customer}")(lambda customer: rows[customer])
     assert [name(7), name(7), seen["audit:match"]] == ["private old", "private old", 1]
     rows[7] = "private new"
     assert [name(7), name(7), seen["audit:skipped"]] == ["private old", "private old", 1]
-    eventually(lambda: beat() or seen["audit:mismatch"] == 1)
+    catch_up()
+    assert seen["audit:mismatch"] == 1
     assert caplog.text.count("audit of name:{customer}: the entry 'name:7' differs") == 1
     assert "private" not in caplog.text
 
 
-def test_an_audit_reloads_what_is_nested_and_tells_a_batchs_keys_apart(cache, beat, seen, caplog):
+def test_an_audit_reloads_what_is_nested_and_tells_a_batchs_keys_apart(
+    cache, catch_up, seen, caplog
+):
     rows = {"a": 1, "b": 1}
 
     def batch(keys):
@@ -41,22 +73,26 @@ def test_an_audit_reloads_what_is_nested_and_tells_a_batchs_keys_apart(cache, be
     cache.get_many(["a", "b"], batch)
     rows["b"] = 2
     assert cache.get_many(["a", "b"], batch) == {"a": 1, "b": 1}
-    eventually(lambda: beat() or seen["audit:mismatch"])
+    catch_up()
+    assert seen["audit:mismatch"] == 1
     assert (seen["audit:match"], seen["audit"]) == (1, 2)
     assert "the entry 'b' differs" in caplog.text
 
 
 @pytest.mark.parametrize("is_reloaded", [False, True])
-def test_an_invalidation_that_was_on_its_way_is_no_mismatch(cache, load, beat, seen, is_reloaded):
+def test_an_invalidation_that_was_on_its_way_is_no_mismatch(
+    cache, load, catch_up, seen, is_reloaded
+):
     assert [cache.get("k", load), cache.get("k", load)] == [1, 1]
     cache.refresh("k", load) if is_reloaded else cache.invalidate(keys=["k"])
-    eventually(lambda: beat() or seen["audit"])
+    catch_up()
     assert seen["audit:changed"] == seen["audit"] == 1
 
 
-def test_a_stalled_pipeline_is_no_mismatch(cache, load, beat, seen):
+def test_a_stalled_pipeline_is_no_mismatch(cache, load, beat, time_passes, seen):
     beat()
     assert [cache.get("k", load), cache.get("k", load)] == [1, 1]
+    time_passes.set()
     eventually(lambda: seen["audit"])
     assert seen["audit:unvouched"] == seen["audit"] == 1
 

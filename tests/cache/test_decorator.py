@@ -162,7 +162,12 @@ def test_tools_see_the_real_signature(tmp_path):
         "@AsyncCache(None).cached('{n}')\nasync def g(n: int) -> str: return ''\n"
         "reveal_type(f)\nreveal_type(g)\n"
     )
-    command = [sys.executable, "-m", "mypy", "--follow-imports=silent", "app.py"]
+    # It follows only the imports that lead to the decorator, which spares it redis-py's.
+    (tmp_path / "mypy.ini").write_text(
+        "[mypy]\nfollow_imports = skip\ncache_dir = /dev/null\n"
+        "[mypy-unstale,unstale.cache.api,unstale.cache.policy]\nfollow_imports = silent\n"
+    )
+    command = [sys.executable, "-m", "mypy", "app.py"]
     said = subprocess.run(command, cwd=tmp_path, capture_output=True, text=True).stdout
     assert '"def (n: int) -> str"' in said
     assert '"def (n: int) -> typing.Coroutine[Any, Any, str]"' in said

@@ -58,7 +58,7 @@ def test_a_batch_loads_once_for_the_held_and_the_missing(new_cache, unstale):
 def test_a_hold_ends_by_itself_and_costs_a_hit_no_round_trip(new_cache, unstale, load, server):
     cache = new_cache(budget=None)
     unstale("hold", "other:*", "--for", "600")
-    unstale("hold", "acct:*", "--for", "0.5")
+    unstale("hold", "acct:*", "--for", "0.2")
     eventually(lambda: cache.get("acct:7", load) == cache.get("acct:7", load))
     before = calls(server, "mget")
     cache.get("acct:7", load)

@@ -1,4 +1,5 @@
 from collections import Counter
+from itertools import product
 from unittest.mock import Mock
 
 from hypothesis import given
@@ -26,10 +27,15 @@ def test_a_release_does_not_look_through_a_full_tenants_queue():
     assert queue._is_full.call_count < 10 * len(slots)
 
 
-steps = st.tuples(
-    st.sampled_from(["request", "request", "nest", "release"]),
-    st.sets(st.sampled_from("abc"), max_size=2),
-    st.integers(0, 20),
+# One draw for a whole step is several times quicker than one for each of its parts.
+steps = st.sampled_from(
+    list(
+        product(
+            ["request", "request", "nest", "release"],
+            ["", "a", "b", "c", "ab", "ac", "bc"],
+            range(21),
+        )
+    )
 )
 
 

@@ -1,6 +1,5 @@
-"""A cached function that calls another."""
+"""Tests a cached function that calls another."""
 
-import time
 from contextlib import suppress
 from unittest.mock import Mock
 
@@ -38,39 +37,39 @@ def test_a_stamp_that_changes_between_two_inner_reads_kills_the_outer(cache, loa
     assert cache.get("top", lambda: "again") == "again"
 
 
-def test_inner_reads_obey_the_outer_floor(cache, load):
+def test_inner_reads_obey_the_outer_floor(cache, load, age):
     def inner():
         return cache.get("in", load, budget=600)
 
     inner()
     assert cache.get("by token", inner, after=cache.token()) == 2
     assert cache.get("by 0", inner, budget=0) == 3
-    time.sleep(0.2)
-    assert cache.get("by budget", inner, budget=0.2) == 4
+    age(30)
+    assert cache.get("by budget", inner, budget=30) == 4
 
 
-def test_the_outer_entry_inherits_age_and_sources(cache, load, beat):
+def test_the_outer_entry_inherits_age_and_sources(cache, load, beat, age):
     def outer():
         return cache.get("in", load, source="cards")
 
     outer()
-    time.sleep(0.5)
+    age(30)
     cache.get("a", outer)
     cache.get("b", outer)
     beat("bank")
-    assert cache.get("a", lambda: "reloaded", budget=0.5) == "reloaded"
+    assert cache.get("a", lambda: "reloaded", budget=30) == "reloaded"
     beat("cards")
-    assert cache.get("b", pytest.fail, budget=0.5) == 1
+    assert cache.get("b", pytest.fail, budget=30) == 1
 
 
 @pytest.mark.parametrize("doubt", ["late tag", "lag", "no source"])
-def test_the_outer_is_vouched_for_only_if_the_inner_is(cache, load, beat, doubt):
+def test_the_outer_is_vouched_for_only_if_the_inner_is(cache, load, beat, doubt, age):
     options = {"lag": {"lag": 0.3}, "no source": {"source": None}}.get(doubt, {})
     load.during = lambda: depends_on(*["late"] * (doubt == "late tag"))
     cache.get("top", lambda: cache.get("in", load, **options))
-    time.sleep(0.5)
+    age(30)
     beat()
-    assert cache.get("top", lambda: "reloaded", budget=0.5) == "reloaded"
+    assert cache.get("top", lambda: "reloaded", budget=30) == "reloaded"
 
 
 def test_the_outer_entry_expires_with_the_inner(server, cache, load):
@@ -116,19 +115,19 @@ def test_a_load_that_finds_too_many_tags_is_returned_and_not_stored(cache, load,
     assert seen["unstored:too-many-tags"] == 1
 
 
-def test_the_outer_entry_inherits_the_sources_of_an_inner_reader_that_hit(cache, load, beat):
+def test_the_outer_entry_inherits_the_sources_of_an_inner_reader_that_hit(cache, load, beat, age):
     cache.get("in", load)
     for key in "ab":
         cache.get(key, lambda: cache.get("in", pytest.fail, source="cards", budget=60), budget=60)
-    time.sleep(0.5)
+    age(30)
     beat("bank")
-    assert cache.get("a", lambda: "reloaded", budget=0.5) == "reloaded"
+    assert cache.get("a", lambda: "reloaded", budget=30) == "reloaded"
     beat("bank")
     beat("cards")
-    assert cache.get("b", pytest.fail, budget=0.5) == 1
+    assert cache.get("b", pytest.fail, budget=30) == 1
 
 
-def test_a_loader_does_not_wait_for_a_lock_that_is_held_for_it(new_cache, load):
+def test_a_loader_does_not_wait_for_a_lock_that_its_own_caller_owns(new_cache, load):
     cache = new_cache(lock_ttl=600)
 
     def batch(keys):

@@ -1,4 +1,4 @@
-"""Single flight, the cap, the circuit breaker, and a Redis that fails."""
+"""Tests single flight, the cap, the circuit breaker, and a Redis that fails."""
 
 import socket
 import threading
@@ -19,26 +19,26 @@ def threads():
 
 
 @pytest.fixture
-def held(threads):
-    """A loader that runs until `held.release()`."""
+def slow(threads):
+    """Gives a loader that runs until `slow.release()`."""
     may_finish = threading.Event()
 
     def loader():
         loader.started.append(1)
         may_finish.wait()
-        return "held"
+        return "slow"
 
     loader.started, loader.release = [], may_finish.set
     yield loader
     may_finish.set()
 
 
-def test_readers_with_nothing_in_common_but_redis_share_one_load(new_cache, threads, held, seen):
-    readers = [threads.submit(new_cache(lock_ttl=60, budget=60).get, "k", held) for _ in range(16)]
+def test_readers_with_nothing_in_common_but_redis_share_one_load(new_cache, threads, slow, seen):
+    readers = [threads.submit(new_cache(lock_ttl=60, budget=60).get, "k", slow) for _ in range(16)]
     eventually(lambda: seen["miss"] == 16)
-    held.release()
-    assert [reader.result() for reader in readers] == ["held"] * 16
-    assert len(held.started) == 1
+    slow.release()
+    assert [reader.result() for reader in readers] == ["slow"] * 16
+    assert len(slow.started) == 1
 
 
 def test_a_key_that_changes_during_every_load_starves_no_waiter(new_cache, threads, load, seen):
@@ -55,21 +55,21 @@ def test_a_key_that_changes_during_every_load_starves_no_waiter(new_cache, threa
     assert values.count(1) < 16
 
 
-def test_a_waiter_does_not_take_a_load_that_began_before_its_token(cache, threads, held, seen):
-    first = threads.submit(cache.get, "k", held)
-    eventually(lambda: held.started)
+def test_a_waiter_does_not_take_a_load_that_began_before_its_token(cache, threads, slow, seen):
+    first = threads.submit(cache.get, "k", slow)
+    eventually(lambda: slow.started)
     waiter = threads.submit(cache.get, "k", lambda: "new", after=cache.token())
     eventually(lambda: seen["miss"] == 2)
-    held.release()
-    assert (first.result(), waiter.result()) == ("held", "new")
+    slow.release()
+    assert (first.result(), waiter.result()) == ("slow", "new")
 
 
-def test_a_stuck_holder_keeps_waiters_for_its_locks_ttl(server, cache, threads, held, load):
-    stuck = threads.submit(cache.get, "k", held, lock_ttl=0.3)
-    eventually(lambda: held.started)
+def test_a_stuck_loader_keeps_waiters_for_its_locks_ttl(server, cache, threads, slow, load):
+    stuck = threads.submit(cache.get, "k", slow, lock_ttl=0.3)
+    eventually(lambda: slow.started)
 
     def spare_the_next_lock():
-        held.release()
+        slow.release()
         stuck.result()
         assert server.exists("unstale:v1:l::k")
 
@@ -92,70 +92,70 @@ def test_overlapping_batches_do_not_wait_for_each_other_for_ever(cache, threads)
     assert list(threads.map(read, batches)) == [dict.fromkeys(keys, 1) for keys in batches]
 
 
-def test_past_the_cap_a_load_waits_and_then_raises(new_cache, threads, held, load, seen):
+def test_past_the_cap_a_load_waits_and_then_raises(new_cache, threads, slow, load, seen):
     cache = new_cache(limits=Limits(loads=2, wait=0.1))
     cache.get("cached", load)
-    running = [threads.submit(cache.get, key, held) for key in "ab"]
-    eventually(lambda: len(held.started) == 2)
+    running = [threads.submit(cache.get, key, slow) for key in "ab"]
+    eventually(lambda: len(slow.started) == 2)
     with pytest.raises(OverloadedError):
         cache.get("c", load)
     assert (cache.get("cached", load), seen["rejected:overloaded"]) == (1, 1)
-    held.release()
-    assert [each.result() for each in running] == ["held"] * 2
+    slow.release()
+    assert [each.result() for each in running] == ["slow"] * 2
     assert cache.get("c", load) == 2
 
 
-def test_a_load_that_waits_for_a_turn_keeps_nobody_from_its_key(server, new_cache, threads, held):
+def test_a_load_that_waits_for_a_turn_keeps_nobody_from_its_key(server, new_cache, threads, slow):
     cache = new_cache(limits=Limits(loads=1, wait=600), lock_ttl=600, budget=60)
-    outer = threads.submit(cache.get, "top", lambda: [held(), cache.get("k", lambda: "nested")])
-    eventually(lambda: held.started)
+    outer = threads.submit(cache.get, "top", lambda: [slow(), cache.get("k", lambda: "nested")])
+    eventually(lambda: slow.started)
     queued = threads.submit(cache.get, "k", lambda: "queued")
     eventually(lambda: cache._flow._misses._runner.queue._waiting)
     assert not server.exists("unstale:v1:l::k")
-    held.release()
-    assert outer.result(30) == ["held", "nested"]
+    slow.release()
+    assert outer.result(30) == ["slow", "nested"]
     assert queued.result(30) in ("nested", "queued")
 
 
 def test_loads_that_race_for_the_last_turn_wait_without_their_locks(
-    server, new_cache, threads, held
+    server, new_cache, threads, slow
 ):
     cache = new_cache(limits=Limits(loads=1, wait=600), lock_ttl=600)
-    readers = [threads.submit(cache.get, str(n), held) for n in range(16)]
+    readers = [threads.submit(cache.get, str(n), slow) for n in range(16)]
     eventually(lambda: len(cache._flow._misses._runner.queue._waiting) == 15)
     eventually(lambda: len(server.keys("unstale:v1:l:*")) == 1)
-    held.release()
-    assert [reader.result(30) for reader in readers] == ["held"] * 16
+    slow.release()
+    assert [reader.result(30) for reader in readers] == ["slow"] * 16
 
 
-def test_waiting_for_anothers_load_takes_no_turn(new_cache, threads, held, seen):
+def test_waiting_for_anothers_load_takes_no_turn(new_cache, threads, slow, seen):
     cache = new_cache(limits=Limits(loads=1, wait=0), lock_ttl=60, budget=60)
-    readers = [threads.submit(cache.get, "k", held)]
-    eventually(lambda: held.started)
-    readers += [threads.submit(cache.get, "k", held) for _ in range(8)]
+    readers = [threads.submit(cache.get, "k", slow)]
+    eventually(lambda: slow.started)
+    readers += [threads.submit(cache.get, "k", slow) for _ in range(8)]
     eventually(lambda: seen["miss"] == 9)
-    held.release()
-    assert [reader.result() for reader in readers] == ["held"] * 9
-    assert len(held.started) == 1
+    slow.release()
+    assert [reader.result() for reader in readers] == ["slow"] * 9
+    assert len(slow.started) == 1
 
 
-def test_one_tenant_cannot_take_every_turn(new_cache, threads, held, load):
+def test_one_tenant_cannot_take_every_turn(new_cache, threads, slow, load):
     cache = new_cache(limits=Limits(wait=0.1, tenant_prefix="tenant:", tenant_loads=1))
-    threads.submit(cache.get, "tenant:A:x", held)
-    eventually(lambda: held.started)
+    threads.submit(cache.get, "tenant:A:x", slow)
+    eventually(lambda: slow.started)
     with pytest.raises(OverloadedError):
         cache.get("tenant:A:y", load)
     assert [cache.get(key, load) for key in ("tenant:B:x", "other")] == [1, 2]
 
 
-def test_the_circuit_opens_after_failures_and_closes_after_a_success(new_cache, load):
-    cache = new_cache(limits=Limits(failures=2, cooldown=1, failure_types=ZeroDivisionError))
+def test_the_circuit_opens_after_failures_and_closes_after_a_success(new_cache, load, skip_ahead):
+    cache = new_cache(limits=Limits(failures=2, cooldown=600, failure_types=ZeroDivisionError))
     for error, loader in [(KeyError, {}.popitem)] * 3 + [(ZeroDivisionError, lambda: 1 / 0)] * 2:
         with pytest.raises(error):
             cache.get("k", loader)
     with pytest.raises(CircuitOpenError):
         cache.get("k", load)
-    time.sleep(1)
+    skip_ahead(600)
     assert cache.get("k", lambda: cache.get("inner", load)) == 1
     assert cache.get("next", load) == 2
 

@@ -1,6 +1,6 @@
-"""The promise, against every interleaving that hypothesis can find.
+"""Tests the promise against every interleaving that hypothesis can find.
 
-The library, the worker's lane and Redis are real. The database and the topic are lists, so that the
+The library, the partition's worker and Redis are real. The database and the topic are lists, so that the
 machine decides when each event arrives, and whether it does.
 """
 
@@ -41,7 +41,7 @@ kinds = st.sampled_from(["declared", "late", "nested", "snapshot"])
 
 
 class Log:
-    """What a lane asks of Kafka."""
+    """Gives a partition's worker what it asks of Kafka."""
 
     def __init__(self):
         self.topic_ids = {"log": "log"}
@@ -68,7 +68,7 @@ class Pipeline:
 
     def __init__(self, server, url):
         self.server, self.store, self.log = server, Store(url, Layout()), Log()
-        self.rows, self.seq, self.lane, self.saved = dict.fromkeys("ab", 0), 0, None, {}
+        self.rows, self.seq, self.worker, self.saved = dict.fromkeys("ab", 0), 0, None, {}
 
     def commit(self, row, event):
         self.rows = self.rows | {row: self.rows[row] + 1}
@@ -85,25 +85,25 @@ class Pipeline:
         self._publish({"source": "bank", "tags": [], "beat": beat, "covers": COVERS})
 
     def receive(self):
-        self.lane = self.lane or PartitionWorker(
+        self.worker = self.worker or PartitionWorker(
             self.log, Passes(self.store, Intake(), 0), Partition("log", 0), now=0
         )
         if self.log.position < self.log.oldest:
-            self.lane.bridge_gap(now=0)
+            self.worker.bridge_gap(now=0)
         unread = list(enumerate(self.log.values))[self.log.position :]
         self.log.position += len(unread)
         if unread:
-            self.lane.receive(
+            self.worker.receive(
                 [SimpleNamespace(offset=n, value=value) for n, value in unread], now=0
             )
 
     def settle(self):
         try:
-            if self.lane:
-                self.lane.settle(now=1)
-                self.log.committed = self.lane.offset
+            if self.worker:
+                self.worker.settle(now=1)
+                self.log.committed = self.worker.offset
         except CheckpointMovedError:
-            self.lane = None
+            self.worker = None
 
     def catch_up(self):
         self.beat()
@@ -111,7 +111,7 @@ class Pipeline:
         self.settle()
 
     def restart(self):
-        self.lane = None
+        self.worker = None
 
     def expire_log(self):
         self.log.oldest = len(self.log.values)
@@ -124,7 +124,7 @@ class Pipeline:
         self.saved = {key: self.server.dump(key) for key in self.server.scan_iter(count=1000)}
 
     def restore(self, which):
-        """Some buckets, as when one primary of several fails over."""
+        """Restores some buckets, as when one primary of several fails over."""
         starts = tuple(each.start for each in self.store.buckets[which] or self.store.buckets)
         for key in list(self.server.scan_iter(count=1000)):
             if key.startswith(starts):
@@ -204,7 +204,10 @@ def machine(server, url, seen):
 
 def run(server, url, seen, phases):
     chosen = settings(
-        max_examples=120, stateful_step_count=12, phases=phases, suppress_health_check=HealthCheck
+        max_examples=settings().max_examples * 6 // 5,
+        stateful_step_count=12,
+        phases=phases,
+        suppress_health_check=HealthCheck,
     )
     run_state_machine_as_test(machine(server, url, seen), settings=chosen)
 

@@ -1,4 +1,4 @@
-"""Tasks, event loops, forks, and clients that users bring."""
+"""Tests tasks, event loops, forks, and clients that users bring."""
 
 import asyncio
 import os

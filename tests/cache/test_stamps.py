@@ -1,4 +1,4 @@
-"""What invalidates an entry, and what does not."""
+"""Tests what invalidates an entry, and what does not."""
 
 import pickle
 
@@ -44,8 +44,7 @@ def test_invalidate_deletes_plain_keys_too(server, cache):
     assert plain_keys(server) == {"spared"}
 
 
-def test_purge_reaches_guarded_entries(new_cache, load, unstale):
-    cache = new_cache(budget=600)  # Starting the command can outlast a short one.
+def test_purge_reaches_guarded_entries(cache, load, unstale):
     for count, flag in enumerate(["--tag=cust:3", f"--key={KEY}", "--pattern=acct:*"], 1):
         assert cache.get(KEY, load, tags=TAGS) == count
         unstale("purge", flag, "--dry-run")

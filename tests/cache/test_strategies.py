@@ -44,15 +44,15 @@ def test_refresh_leaves_the_newer_value_whoever_finishes_last(cache, load, slow)
 
 def test_refresh_waits_out_the_lag(cache):
     committed = time.monotonic()
-    assert cache.refresh("k", time.monotonic, lag=0.2) >= committed + 0.2
+    assert cache.refresh("k", time.monotonic, lag=0.1) >= committed + 0.1
 
 
 @pytest.mark.parametrize("cause", ["invalidated", "expired", "unvouched"])
-def test_a_stale_value_is_served_and_counted_while_one_reload_runs(cache, load, seen, cause):
-    options = {"expired": {"ttl": 0.3}, "unvouched": {"budget": 0.3}}.get(cause, {})
+def test_a_stale_value_is_served_and_counted_while_one_reload_runs(cache, load, seen, cause, age):
+    options = {"expired": {"ttl": 20}, "unvouched": {"budget": 20}}.get(cause, {})
     cache.get("k", load, stale=60, **options)
     cache.invalidate(keys=["k"] * (cause == "invalidated"))
-    time.sleep(0.3)
+    age(20)
     may_finish = threading.Event()
     load.during = may_finish.wait
     assert [cache.get("k", load, stale=60, **options) for _ in range(3)] == [1, 1, 1]
@@ -62,13 +62,13 @@ def test_a_stale_value_is_served_and_counted_while_one_reload_runs(cache, load, 
     eventually(lambda: cache.get("k", load, stale=60) == 2)
 
 
-def test_a_stale_value_covers_a_failing_loader_for_a_bounded_time(new_cache, seen):
-    cache = new_cache(budget=0.2, stale=1)
+def test_a_stale_value_covers_a_failing_loader_for_a_bounded_time(new_cache, seen, age):
+    cache = new_cache(budget=20, stale=60)
     cache.get("k", lambda: "old")
     cache.invalidate(keys=["k"])
     assert cache.get("k", lambda: 1 / 0) == "old"
     eventually(lambda: seen["refresh_error"] == 1)
-    time.sleep(1.2)
+    age(80)
     with pytest.raises(ZeroDivisionError):
         cache.get("k", lambda: 1 / 0)
 
@@ -90,29 +90,32 @@ def test_nothing_stale_is_served_to_a_read_that_asks_for_more(new_cache, load, s
     assert not seen["stale"]
 
 
-def test_a_hot_entry_is_reloaded_before_it_expires(new_cache, load, seen):
-    cache = new_cache(budget=None, ttl=3, refresh_ahead=2, jitter=0)
+def test_a_hot_entry_is_reloaded_before_it_expires(new_cache, load, seen, age):
+    cache = new_cache(budget=None, ttl=120, refresh_ahead=50, jitter=0)
+    assert [cache.get("k", load) for _ in range(2)] == [1, 1]
+    age(70)
     eventually(lambda: cache.get("k", load) == 2)
     assert (seen["miss"], load.calls) == (1, 2)
 
 
-def test_a_failed_refresh_ahead_is_counted_and_not_retried_at_every_hit(new_cache, seen):
-    cache = new_cache(budget=None, ttl=3, refresh_ahead=2, jitter=0)
+def test_a_failed_refresh_ahead_is_counted_and_not_retried_at_every_hit(new_cache, seen, age):
+    cache = new_cache(budget=None, ttl=120, refresh_ahead=50, jitter=0)
     cache.get("k", lambda: "kept")
+    age(70)
     eventually(lambda: cache.get("k", lambda: 1 / 0) and seen["refresh_error"])
     assert [cache.get("k", lambda: 1 / 0) for _ in range(20)] == ["kept"] * 20
     assert seen["refresh_error"] <= 2
 
 
-def test_a_reload_limit_serves_a_changing_key_within_its_budget(new_cache, load):
+def test_a_reload_limit_serves_a_changing_key_within_its_budget(new_cache, load, age):
     cache = new_cache(budget=60, reload_interval=60)
     for _ in range(5):
         assert cache.get("k", load) == 1
         cache.invalidate(keys=["k"])
     assert cache.get("k", load, after=cache.token()) == 2
     cache.invalidate(keys=["k"])
-    time.sleep(0.1)
-    assert cache.get("k", load, reload_interval=0.1) == 3
+    age(10)
+    assert cache.get("k", load, reload_interval=10) == 3
 
 
 def test_prewarming_keeps_to_its_rate(cache):
@@ -129,8 +132,8 @@ def test_prewarming_keeps_to_its_rate(cache):
     assert cache.prewarm(balance, [1, (2, "USD")], rate=100) == 2
     assert (balance(1), balance(2, "USD"), len(times)) == (0, 0, 2)
     times.clear()
-    cache.prewarm(warm, range(6), rate=20)
-    assert times[-1] - times[0] > 0.2
+    cache.prewarm(warm, range(6), rate=50)
+    assert times[-1] - times[0] > 0.08
 
 
 def test_a_tenants_entries_die_with_one_prefix(cache, load):

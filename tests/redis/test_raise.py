@@ -13,7 +13,10 @@ def raise_to(server, version):
     return server.eval(resources.script("raise"), 1, "epoch", version)
 
 
-@settings(max_examples=300, suppress_health_check=[HealthCheck.function_scoped_fixture])
+@settings(
+    max_examples=3 * settings().max_examples,
+    suppress_health_check=[HealthCheck.function_scoped_fixture, HealthCheck.too_slow],
+)
 @given(old=versions, new=versions)
 def test_the_greater_wins_to_the_last_bit(server, old, new):
     server.set("epoch", old)
