@@ -5,9 +5,15 @@ from collections.abc import Mapping
 from inspect import iscoroutinefunction
 from typing import Any
 
-from unstale.events import BadEventError, intake
-from unstale.rules.mapper import MAX_OUTBOX_BYTES
 from unstale.rules.spelling import spell
+
+try:
+    from unstale.events import BadEventError, intake
+    from unstale.rules.mapper import MAX_OUTBOX_BYTES
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"unstale.outbox needs {error.name}; pip install 'unstale-cache[outbox]'", name=error.name
+    ) from None
 
 __all__ = ["write", "write_async"]
 
@@ -46,7 +52,7 @@ async def write_async(
     table: str = "unstale_outbox",
     column: str = "event",
 ) -> None:
-    """As `write`, for an asynchronous connection of psycopg or SQLAlchemy, or such a session."""
+    """Does as `write`, on an asynchronous connection of psycopg or SQLAlchemy, or its session."""
     insert = _insert(connection, event, table, column)
     if not _is_async(connection):
         raise TypeError("the connection is not asynchronous; use outbox.write()")
@@ -56,12 +62,12 @@ async def write_async(
 def _insert(
     connection: Any, event: Mapping[str, object], table: str, column: str
 ) -> tuple[object, ...]:
-    """The arguments of `execute`."""
+    """Returns the arguments for the connection's `execute`."""
     library, text, parts = _library(connection), _checked(event), table.split(".")
     if len(parts) > 2 or not all(name and "\0" not in name for name in (*parts, column)):
         raise ValueError("write the table as table or schema.table, and name a column")
     if library == "sqlalchemy":
-        import sqlalchemy as sql
+        from sqlalchemy import sql
 
         *schema, name, field = (sql.quoted_name(each, quote=True) for each in (*parts, column))
         into = sql.table(name, sql.column(field), schema=schema[0] if schema else None)
@@ -75,9 +81,10 @@ def _insert(
 
 
 def _checked(event: Mapping[str, object]) -> str:
+    """Returns the event as JSON, or raises if a worker would refuse its form."""
     if not isinstance(event, Mapping):
         raise TypeError(f"the event is a {type(event).__name__}; pass a dict")
-    # With the spaces that jsonb and MySQL add, so that the size is the one that the transform sees.
+    # The text has the spaces that jsonb and MySQL add, so the transform will see the same size.
     text = json.dumps(dict(event), ensure_ascii=False, allow_nan=False, default=_spelled)
     if (size := len(text.encode())) > MAX_OUTBOX_BYTES:
         raise ValueError(
@@ -91,17 +98,19 @@ def _checked(event: Mapping[str, object]) -> str:
 
 
 def _spelled(value: object) -> str:
-    """A UUID, a decimal or a time is written as a rule would spell it."""
+    """Writes a UUID, a decimal or a time as a rule would spell it."""
     if (text := spell(value)) is None:
         raise TypeError(f"an event cannot hold this {type(value).__name__}; pass text or a list")
     return text
 
 
 def _library(connection: Any) -> str:
-    """By name, so that no library is loaded but the caller's."""
+    """Returns the connection's library. It goes by name, so that it loads no other."""
+    # In SQLAlchemy 1.4, a connection has no `commit`.
+    has_transactions = hasattr(connection, "commit") or hasattr(connection, "in_transaction")
     for kind in connection.__class__.__mro__:
         library = kind.__module__.partition(".")[0]
-        if library in (*_QUOTES, "sqlalchemy") and hasattr(connection, "commit"):
+        if library in (*_QUOTES, "sqlalchemy") and has_transactions:
             return str(library)
     raise TypeError(
         f"cannot write through a {type(connection).__name__}; "
@@ -110,4 +119,4 @@ def _library(connection: Any) -> str:
 
 
 def _is_async(connection: Any) -> bool:
-    return iscoroutinefunction(connection.commit)
+    return iscoroutinefunction(getattr(connection, "commit", None))

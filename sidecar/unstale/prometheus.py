@@ -1,8 +1,14 @@
-"""A cache's observations as Prometheus metrics: `Cache(url, observer=PrometheusObserver())`."""
-
-from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram
+"""Turns a cache's observations into metrics: `Cache(url, observer=PrometheusObserver())`."""
 
 from unstale.cache.observing import Observation
+
+try:
+    from prometheus_client import REGISTRY, CollectorRegistry, Counter, Histogram
+except ModuleNotFoundError as error:
+    raise ModuleNotFoundError(
+        f"unstale.prometheus needs {error.name}; pip install 'unstale-cache[prometheus]'",
+        name=error.name,
+    ) from None
 
 __all__ = ["PrometheusObserver"]
 
@@ -20,7 +26,7 @@ _LABELS = ("template", "cause")
 
 
 class PrometheusObserver:
-    """Make one for a registry, and share it between caches."""
+    """Counts what caches observe. Make one for each registry, and share it between caches."""
 
     def __init__(self, registry: CollectorRegistry = REGISTRY) -> None:
         self._counters = {

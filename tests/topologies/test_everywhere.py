@@ -123,6 +123,24 @@ def test_an_untrusted_certificate_is_one_line_without_the_password(shape, unstal
     assert "password" not in done.stderr
 
 
+@pytest.mark.parametrize("shape", ["tls"], indirect=True)
+@pytest.mark.parametrize(
+    ("option", "is_accepted"),
+    [("", False), ("&ssl_check_hostname=false", True), ("&ssl_cert_reqs=none", True)],
+)
+def test_a_certificate_for_another_host_is_refused_unless_the_url_allows_it(
+    shape, option, is_accepted
+):
+    url = shape.url.replace("127.0.0.1", "localhost") + option
+
+    async def invalidate():
+        async with AsyncCache(url, timeout=10) as cache:
+            return await cache.invalidate(tags=["t"])
+
+    with Cache(url, timeout=10) as cache:
+        assert [cache.invalidate(tags=["t"]), asyncio.run(invalidate())] == [is_accepted] * 2
+
+
 @pytest.mark.parametrize("names", [{"keys": {"ours", "theirs"}}, {"tags": {"t"}}])
 def test_a_name_outside_the_accounts_keys_stops_no_other(shape, server, names):
     patterns = ["~unstale:*", "~tag:*", "~ours"]

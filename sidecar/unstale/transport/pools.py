@@ -1,16 +1,46 @@
-"""Opens redis-py's connections, and sends commands on them without retrying or decoding."""
+"""Opens redis-py's connections, and sends commands on them without retrying or decoding.
 
+It also evens out the versions of redis-py, from 5.2 to 8, so that its callers see one behaviour.
+"""
+
+import inspect
+import re
 from collections.abc import Sequence
 from typing import Any
 
 import hiredis
 import redis
+from redis import exceptions
 from redis.backoff import NoBackoff
 from redis.retry import Retry
 
 from unstale.errors import UnavailableError
 from unstale.transport.wire import Command
 from unstale.urls import Topology
+
+GET_CONNECTION_ARGUMENTS = ("MGET",) if redis.VERSION < (5, 3) else ()
+"""Early pools want a command's name, which they ignore, and later ones warn if they get one."""
+
+# These options leave out CLIENT SETINFO, or an account without it would fill the ACL log.
+_NO_SETINFO = (
+    {"driver_info": None}
+    if "driver_info" in inspect.signature(redis.connection.AbstractConnection).parameters
+    else {"lib_name": None, "lib_version": None}
+)
+# For these classes, redis-py cuts the code from the error's text.
+_CODES = {
+    exceptions.AskError: "ASK",
+    exceptions.ClusterCrossSlotError: "CROSSSLOT",
+    exceptions.ClusterDownError: "CLUSTERDOWN",
+    exceptions.ExecAbortError: "EXECABORT",
+    exceptions.MasterDownError: "MASTERDOWN",
+    exceptions.MovedError: "MOVED",
+    exceptions.NoPermissionError: "NOPERM",
+    exceptions.NoScriptError: "NOSCRIPT",
+    exceptions.OutOfMemoryError: "OOM",
+    exceptions.ReadOnlyError: "READONLY",
+    exceptions.TryAgainError: "TRYAGAIN",
+}
 
 
 def from_url(pool_class: Any, retry_class: Any, url: str, timeout_s: float) -> Any:
@@ -21,11 +51,14 @@ def from_url(pool_class: Any, retry_class: Any, url: str, timeout_s: float) -> A
             socket_timeout=timeout_s,
             socket_connect_timeout=timeout_s,
             retry=retry_class(NoBackoff(), 0),
-            driver_info=None,  # Or an account without CLIENT SETINFO would fill the ACL log.
             max_connections=2**31,  # The callers are the limit; by default the 101st would fail.
+            **_NO_SETINFO,
         )
-        pool.connection_kwargs["decode_responses"] = False  # Applications' URLs often ask for it.
-        pool.connection_class(**pool.connection_kwargs)
+        options = pool.connection_kwargs
+        options["decode_responses"] = False  # Applications' URLs often ask for it.
+        if url.startswith("rediss:"):  # redis-py 5 would accept a certificate for any host.
+            options.setdefault("ssl_check_hostname", options.get("ssl_cert_reqs") != "none")
+        pool.connection_class(**options)
     except (TypeError, ValueError, redis.RedisError) as error:
         raise ValueError(f"the Redis URL has a bad option after its '?': {error}") from None
     return pool
@@ -50,13 +83,26 @@ def exchange(connection: Any, commands: Sequence[Any]) -> list[Any]:
             try:
                 replies.append(connection.read_response(disable_decoding=True))
             except redis.ResponseError as refusal:
-                replies.append(refusal)
+                replies.append(with_code(refusal))
     except BaseException:
         connection.disconnect()  # Or its next user would read our replies.
         raise
     if was_demoted(replies):
         connection.disconnect()
     return replies
+
+
+def with_code(refusal: Any) -> Any:
+    """Gives a refusal its `status_code`, such as MOVED, which only a recent redis-py records."""
+    if not getattr(refusal, "status_code", None):
+        in_text = re.match(r"[A-Z]{2,}(?= )", str(refusal))
+        refusal.status_code = _CODES.get(type(refusal)) or (in_text[0] if in_text else "ERR")
+    return refusal
+
+
+def is_pool_full(error: Exception) -> bool:
+    """Says whether a pool had no connection to spare. Only its text shows that in every version."""
+    return isinstance(error, redis.ConnectionError) and error.args == ("Too many connections",)
 
 
 def was_demoted(replies: list[Any]) -> bool:

@@ -104,7 +104,8 @@ class Router:
                         due[address].append((place, (*needed, *first)))
                         loads |= needed
                     elif _code(reply) in ("MOVED", "ASK") and self._topology.buckets:
-                        if target := discovery.address(*replies[place].node_addr, told_by=address):
+                        host, _, port = str(reply).split()[-1].rpartition(":")
+                        if target := discovery.address(host, int(port), told_by=address):
                             due[target].append((place, (("ASKING",),) * (_code(reply) == "ASK")))
                     elif _code(reply) in ("MOVED", "CROSSSLOT"):
                         reply = Exception("it is a cluster; write redis+cluster:// in its URL")
@@ -179,5 +180,5 @@ class Router:
 
 
 def _code(reply: object) -> str | None:
-    """Returns a refusal's error code, as redis-py records it."""
+    """Returns a refusal's error code, which `pools.with_code` has set."""
     return getattr(reply, "status_code", None)

@@ -89,7 +89,7 @@ class BlockingDriver:
         if not is_warm:
             if connection:
                 pool.release(connection)
-            connection = pool.get_connection()
+            connection = pool.get_connection(*pools.GET_CONNECTION_ARGUMENTS)
         try:
             replies = pools.exchange(connection, commands)
         except BaseException:

@@ -12,7 +12,7 @@ from unstale.errors import UnavailableError
 from unstale.transport import pools
 
 FAILURES = (redis.RedisError, OSError)
-_ROUTED = (redis.exceptions.NoScriptError, redis.exceptions.AskError)  # The router acts on these.
+_ROUTED = ("NOSCRIPT", "MOVED", "ASK")  # The router acts on these.
 _COOLDOWN_S = 1.0
 _WARM_US = 500_000
 # A probe may never end: its client has no timeout, or it stayed behind in a fork's parent.
@@ -46,21 +46,21 @@ class OutageGuard:
         self._breaker.succeeded()
         self._is_logged = False
         for reply in replies:
-            if isinstance(reply, Exception) and not isinstance(reply, _ROUTED):
+            if isinstance(reply, Exception):
                 self._warn_of(reply)
 
     def failed(self, error: Exception) -> UnavailableError:
         translated = UnavailableError("Redis", self.address, error)
-        if not isinstance(error, redis.exceptions.MaxConnectionsError):
+        if not pools.is_pool_full(error):
             self._breaker.failed()
             if not self._is_logged:
                 self._is_logged = True
                 log.warning("%s; reads go to their loaders", translated)
         return translated
 
-    def _warn_of(self, refusal: Exception) -> None:
-        code = getattr(refusal, "status_code", None) or type(refusal).__name__
-        if code not in self._codes_logged:
+    def _warn_of(self, refusal: Any) -> None:
+        code = refusal.status_code
+        if code not in _ROUTED and code not in self._codes_logged:
             self._codes_logged.add(code)
             log.warning(
                 "Redis at %s refused a command with %s, so reads may go to their loaders: %s",

@@ -88,7 +88,7 @@ class EventedDriver:
         if not isinstance(self._server, str):
             return self._server.connection_pool
         url = self.topology.url(address)
-        return pools.from_url(redis.asyncio.ConnectionPool, Retry, url, self._timeout_s)
+        return pools.from_url(_Pool, Retry, url, self._timeout_s)
 
     def _attach(self, loop: asyncio.AbstractEventLoop, address: str) -> "_Connections":
         for closed in [each for each in tuple(self._nodes) if each[0].is_closed()]:
@@ -96,6 +96,25 @@ class EventedDriver:
         connections = _Connections(self._open(address), is_ours=isinstance(self._server, str))
         self._outages.setdefault(address, OutageGuard(connections.pool))
         return self._nodes.setdefault((loop, address), connections)
+
+
+class _Pool(redis.asyncio.ConnectionPool):
+    """Connects only after it has let go of the pool's lock.
+
+    redis-py 5.3 to 7.1 connect under it, so each task would wait out the timeouts of all before it.
+    """
+
+    async def get_connection(self, *arguments: Any, **options: Any) -> Any:
+        connection = await super().get_connection(*arguments, **options)  # type: ignore[no-untyped-call]
+        try:
+            await super().ensure_connection(connection)
+        except BaseException:
+            await self.release(connection)
+            raise
+        return connection
+
+    async def ensure_connection(self, connection: Any) -> None:
+        """Does nothing, because redis-py may call it under the lock."""
 
 
 class _Connections:
@@ -108,7 +127,7 @@ class _Connections:
         if not is_warm:
             if connection:
                 await self.pool.release(connection)
-            connection = await self.pool.get_connection()
+            connection = await self.pool.get_connection(*pools.GET_CONNECTION_ARGUMENTS)
         replies = []
         try:
             await connection.send_packed_command(pools.pack(commands))
@@ -116,7 +135,7 @@ class _Connections:
                 try:
                     replies.append(await connection.read_response(disable_decoding=True))
                 except redis.ResponseError as refusal:
-                    replies.append(refusal)
+                    replies.append(pools.with_code(refusal))
             if pools.was_demoted(replies):
                 await connection.disconnect(nowait=True)
         except BaseException:
