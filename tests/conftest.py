@@ -32,6 +32,8 @@ def pytest_configure():
     # The tests start hundreds of processes, and each would otherwise compile what it imports.
     os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
     sys.dont_write_bytecode = False
+    # The JVMs are short-lived here, so their optimising compiler would cost more than it saves.
+    os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")
 
 
 @pytest.fixture(scope="session")

@@ -1,7 +1,7 @@
 """Tests the promise against every interleaving that hypothesis can find.
 
-The library, the partition's worker and Redis are real. The database and the topic are lists, so that the
-machine decides when each event arrives, and whether it does.
+The library, the partition's worker and Redis are real. The database and the topic are lists, so
+that the machine decides when each event arrives, and whether it does.
 """
 
 import json
