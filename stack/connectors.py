@@ -1,6 +1,7 @@
 """Connectors of a test's or a benchmark's own, made from the demo's."""
 
 import json
+import re
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -13,6 +14,7 @@ from stack import ROOT
 from stack.daemons import eventually
 
 _RULES = "transforms.unstale.rules"
+_REBALANCING = re.compile(rb"rebalance|momentarily")
 
 
 def like_the_demo(name: str, changes: Mapping[str, str | None]) -> dict[str, str]:
@@ -26,7 +28,23 @@ def like_the_demo(name: str, changes: Mapping[str, str | None]) -> dict[str, str
 
 
 def rest(settings: Mapping[str, str]) -> httpx.Client:
-    return httpx.Client(base_url=settings["UNSTALE_CONNECT_URL"], timeout=90, trust_env=False)
+    """Returns a client of Connect that no rebalance can make fail."""
+    url = settings["UNSTALE_CONNECT_URL"]
+    return httpx.Client(base_url=url, transport=_PastRebalances(), timeout=90, trust_env=False)
+
+
+class _PastRebalances(httpx.HTTPTransport):
+    """Sends a request again while Connect is rebalancing, when it refuses even to read a config."""
+
+    def handle_request(self, request: httpx.Request) -> httpx.Response:
+        send = super().handle_request
+
+        def answers() -> list[httpx.Response]:
+            reply = send(request)
+            is_put_off = reply.status_code in (409, 500) and _REBALANCING.search(reply.read())
+            return [] if is_put_off else [reply]
+
+        return eventually(answers, 60)[0]
 
 
 @contextmanager
@@ -35,13 +53,7 @@ def running(settings: Mapping[str, str], config: Mapping[str, str]) -> Iterator[
     name = config["name"]
     try:
         with rest(settings) as connect:
-
-            def is_taken() -> bool:
-                """During a rebalance, Connect answers 409 or 500."""
-                reply = connect.put(f"/connectors/{name}/config", json=config)
-                return reply.status_code not in (409, 500) and reply.raise_for_status().is_success
-
-            eventually(is_taken)
+            connect.put(f"/connectors/{name}/config", json=config).raise_for_status()
         await_streaming(settings, name)
         yield
     finally:

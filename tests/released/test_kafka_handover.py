@@ -20,7 +20,7 @@ def raw_insert(user):
 
 
 @pytest.fixture(scope="module")
-def handover(writer, reader, stack, settings, tmp_path_factory):
+def handover(beyond_redis, writer, reader, stack, settings, tmp_path_factory):
     """Hands over once for all of the tests, with events in between and a sweep left pending."""
     folder = tmp_path_factory.mktemp("handover")
     with deployment(stack, settings, 1, folder) as site:

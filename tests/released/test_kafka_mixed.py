@@ -18,7 +18,7 @@ BUDGET_S = 0.5
 
 
 @pytest.fixture(scope="module")
-def sites(release, today, stack, settings, tmp_path_factory):
+def sites(beyond_redis, release, today, stack, settings, tmp_path_factory):
     """Maps each tree to the deployment that its sidecar serves."""
     folder, sites = tmp_path_factory.mktemp("mixed"), {}
     with ExitStack() as running:

@@ -2,6 +2,7 @@
 
 import ssl
 from collections.abc import Mapping
+from itertools import count
 from typing import Any
 from urllib.parse import quote
 
@@ -15,6 +16,7 @@ from unstale.redaction import redact
 # Connect itself gives up on a request after 90 s.
 _TIMEOUT = httpx.Timeout(100, connect=5)
 _RETRY_FOR_S = 30
+_SERVER_ERRORS = 6
 _WITHHELD = "what its config provider gives is not valid here"
 _VERBS = {"running": "resume", "paused": "pause", "stopped": "stop"}
 
@@ -125,7 +127,7 @@ class Connect:
                 raise
         # A worker that is still starting answers 404 to everything.
         try:
-            self._send("GET", "/connectors", None)
+            self._call("GET", "/connectors")
         except RefusedError as error:
             raise UnavailableError("Connect", self.address, error) from None
         return None
@@ -189,9 +191,17 @@ def _may_pass(error: BaseException) -> bool:
 
 
 def _retrying() -> Any:
+    """Waits out a rebalance, however many attempts that takes. A server error gets only a few."""
+    server_errors = count(1)
+
+    def is_worth_retrying(error: Exception) -> bool:
+        if not isinstance(error, RefusedError) or not _may_pass(error):
+            return False
+        return error.status == httpx.codes.CONFLICT or next(server_errors) < _SERVER_ERRORS
+
     return stamina.retry_context(
-        on=_may_pass,
-        attempts=6,
+        on=is_worth_retrying,
+        attempts=None,
         timeout=_RETRY_FOR_S,
         wait_initial=0.25,
         wait_jitter=0.25,

@@ -55,7 +55,7 @@ class Effect:
         if fired := [name for name, has_fired in self.rules.items() if has_fired]:
             yield f"Rules: {', '.join(fired)}."
         if idle := [name for name in self.rules if name not in fired]:
-            yield f"Values back by their ops or columns: {', '.join(idle)}."
+            yield f"Held back by their ops or columns: {', '.join(idle)}."
 
 
 def parse(flag: str, text: str) -> Image:
