@@ -66,6 +66,11 @@ def is_free(port: int) -> bool:
 
 
 def unused_ports(count: int) -> list[int]:
-    """Below those that the kernel hands out, so that a restart finds its own still free."""
-    candidates = filter(is_free, random.SystemRandom().sample(range(20000, 32000), 200))
+    """Picks ports below those that the kernel hands out, so that a restart finds its own free.
+
+    A port may be bound long after it was picked, so each of pytest's processes has its own share.
+    """
+    process = int(os.environ.get("PYTEST_XDIST_WORKER", "gw0").removeprefix("gw"))
+    share = range(20000 + process, 32000, int(os.environ.get("PYTEST_XDIST_WORKER_COUNT", 1)))
+    candidates = filter(is_free, random.SystemRandom().sample(share, 200))
     return [next(candidates) for _ in range(count)]
