@@ -3,6 +3,7 @@
 import json
 import threading
 import time
+from itertools import count
 from types import SimpleNamespace
 
 import pytest
@@ -59,6 +60,27 @@ def test_the_last_pass_comes_during_a_poll_and_before_the_delete(server, make_qu
     put(server, "a")
     queue.await_empty()
     assert left_at_delete == [0]
+
+
+def test_a_last_pass_deletes_no_message_of_a_later_poll(server, make_queue, consume):
+    queue, left_at_delete = make_queue(), []
+
+    def note(params, **_):
+        left_at_delete.extend([server.exists("b")] * params["body"].count(b'"Id"'))
+
+    put(server, "a", "b")
+    queue.send(*[{"v": 1, "keys": ["a"]}] * 10, {"v": 1, "keys": ["b"]})
+    polls = count()
+    consume(
+        queue,
+        1.5,
+        DeleteMessageBatch=note,
+        ReceiveMessage=lambda **_: time.sleep(0.5 if next(polls) else 0),
+    )
+    await_gone(server, "b")
+    put(server, "b")
+    queue.await_empty()
+    assert left_at_delete[-1] == 0
 
 
 def test_deletes_that_fail_are_tried_again_unless_they_never_can_succeed(make_queue, consume):

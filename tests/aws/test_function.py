@@ -2,12 +2,13 @@
 
 import base64
 import json
+import time
 from datetime import datetime
 
 import pytest
 
 from stack import ROOT
-from stack.caches import plain_keys, put, put_many
+from stack.caches import await_gone, plain_keys, put, put_many
 from stack.daemons import eventually
 
 RULES = ROOT / "deploy/aws/rules.json"
@@ -93,6 +94,16 @@ def test_a_stream_with_duplicates_reordering_and_a_kill(server, changes, start_f
 
     assert start_function(dynamodb_rules=RULES).invoke([modify, insert, modify]) == []
     assert (reads(), plain_keys(server)) == ([6, 7, 3], {"order:2"})
+
+
+def test_the_last_pass_waits_for_a_slow_reader(server, start_function):
+    function = start_function(settle=2)
+    put(server, "a")
+    function.begin({"Records": messages({"v": 1, "keys": ["a"]})})
+    await_gone(server, "a")
+    time.sleep(0.2)  # A last pass that did not wait would be over by now.
+    put(server, "a")
+    assert (function.failures(), plain_keys(server)) == ([], set())
 
 
 def test_a_view_that_lacks_an_image_widens_and_is_swept(server, changes, start_function, read):

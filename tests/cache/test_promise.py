@@ -4,9 +4,7 @@ The library, the partition's worker and Redis are real. The database and the top
 that the machine decides when each event arrives, and whether it does.
 """
 
-import json
 import time
-from types import SimpleNamespace
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
@@ -14,10 +12,10 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 
 from stack.redises import Cluster
+from tests.worker.listed_topic import PARTITION, ListedTopic
 from unstale import Cache, depends_on
 from unstale.cache.entry import Entry
 from unstale.events.intake import Intake
-from unstale.kafka.consumer import Partition
 from unstale.store.checkpoint import CheckpointMovedError
 from unstale.store.client import Store
 from unstale.store.layout import Layout, bucket_of
@@ -40,34 +38,11 @@ steps = st.lists(st.one_of(changes, progress, changes, progress, faults), max_si
 kinds = st.sampled_from(["declared", "late", "nested", "snapshot"])
 
 
-class Log:
-    """Gives a partition's worker what it asks of Kafka."""
-
-    def __init__(self):
-        self.topic_ids = {"log": "log"}
-        self.values, self.oldest, self.position, self.committed = [], 0, 0, 0
-
-    def group_offset(self, partition):
-        return self.committed
-
-    def retained(self, partition):
-        return range(self.oldest, len(self.values) + 1)
-
-    def read_from(self, partition, offset):
-        self.position = offset
-
-    def lag(self, record):
-        return 0
-
-    def dead_letter(self, record, reason):
-        return lambda: None
-
-
 class Pipeline:
     """Each public method is a step that may come between two reads, or in the middle of a load."""
 
     def __init__(self, server, url):
-        self.server, self.store, self.log = server, Store(url, Layout()), Log()
+        self.server, self.store, self.log = server, Store(url, Layout()), ListedTopic()
         self.rows, self.seq, self.worker, self.saved = dict.fromkeys("ab", 0), 0, None, {}
 
     def commit(self, row, event):
@@ -76,26 +51,19 @@ class Pipeline:
             self.seq += 1  # Changes are lost only together with a beat.
         else:
             names = {"exact": {"tags": [f"row:{row}"]}, "wide": {"patterns": ["row:*"]}}
-            self._publish(names.get(event, {"tags": "not a list"}))
+            self.log.publish(names.get(event, {"tags": "not a list"}))
 
     def beat(self):
         self.seq += 1
         time.sleep(0.001)  # Beats are in milliseconds.
         beat = {"seq": self.seq, "ms": self.store.now_ms()}
-        self._publish({"source": "bank", "tags": [], "beat": beat, "covers": COVERS})
+        self.log.publish({"source": "bank", "tags": [], "beat": beat, "covers": COVERS})
 
     def receive(self):
         self.worker = self.worker or PartitionWorker(
-            self.log, Passes(self.store, Intake(), 0), Partition("log", 0), now=0
+            self.log, Passes(self.store, Intake(), 0), PARTITION, now=0
         )
-        if self.log.position < self.log.oldest:
-            self.worker.bridge_gap(now=0)
-        unread = list(enumerate(self.log.values))[self.log.position :]
-        self.log.position += len(unread)
-        if unread:
-            self.worker.receive(
-                [SimpleNamespace(offset=n, value=value) for n, value in unread], now=0
-            )
+        self.log.deliver(self.worker, now=0)
 
     def settle(self):
         try:
@@ -132,9 +100,6 @@ class Pipeline:
         for key, dumped in self.saved.items():
             if dumped and key.startswith(starts):
                 self.server.restore(key, 0, dumped)
-
-    def _publish(self, event):
-        self.log.values.append(json.dumps({"v": 1} | event).encode())
 
 
 def machine(server, url, seen):

@@ -21,6 +21,7 @@ from unstale.worker import metrics
 _log = structlog.get_logger()
 _IDLE_S = 1.0
 _LEASE_MS, _RENEW_S = 3000, 0.5
+_LEASE_RETRY_S = 0.1
 _MAX_REST_S = 0.05
 
 
@@ -139,10 +140,6 @@ class Janitor:
                 rest_after(started)
             else:
                 self._woken.wait(_IDLE_S)
-
-
-_log = structlog.get_logger()
-_LEASE_RETRY_S = 0.1
 
 
 class LambdaJanitor:

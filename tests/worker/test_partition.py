@@ -1,0 +1,148 @@
+"""Steps a partition's worker by hand, on a real Redis, through orders that Kafka rarely gives."""
+
+import pytest
+
+from stack.caches import put
+from stack.redises import Cluster
+from tests.worker.listed_topic import PARTITION, ListedTopic
+from unstale.errors import UnavailableError
+from unstale.events.intake import Intake
+from unstale.store.checkpoint import CheckpointMovedError
+from unstale.store.client import Store
+from unstale.store.layout import Layout
+from unstale.worker.partition import PartitionWorker
+from unstale.worker.passes import Passes
+
+SETTLE_S = 1
+CHECKPOINT = "checkpoint:log:0"
+EVERYTHING = "unstale:v1:p:"
+
+
+class Rig:
+    def __init__(self, url):
+        self.store, self.topic = Store(url, Layout()), ListedTopic()
+
+    def start(self, *sweep_prefixes):
+        passes = Passes(self.store, Intake(sweep_prefixes), SETTLE_S)
+        self.worker = PartitionWorker(self.topic, passes, PARTITION, now=0)
+
+    def receive(self, *events):
+        """Delivers each event in a poll of its own. They all fall due together."""
+        for event in events:
+            self.topic.publish(event)
+            self.topic.deliver(self.worker, now=0)
+
+    def settle(self):
+        self.worker.settle(now=2 * SETTLE_S)
+
+    def beat(self, seq, prefix="row:"):
+        covers = [{"kind": "tag", "shape": f"{prefix}*", "prefix": prefix, "rule": "r"}]
+        beat = {"seq": seq, "ms": self.store.now_ms()}
+        return {"source": "bank", "tags": [], "beat": beat, "covers": covers}
+
+
+@pytest.fixture
+def rig(server, settings):
+    rig = Rig(settings["UNSTALE_REDIS_URL"])
+    rig.start()
+    return rig
+
+
+def test_the_last_pass_and_the_checkpoint_wait_for_the_settle(server, rig):
+    rig.receive({"keys": ["a"]})
+    put(server, "a")
+    rig.worker.settle(now=0.9 * SETTLE_S)
+    assert (server.exists("a"), rig.worker.offset) == (1, 0)
+    rig.settle()
+    assert (server.exists("a"), rig.worker.offset) == (0, 1)
+
+
+def test_polls_that_share_a_last_pass_keep_all_that_each_brought(server, rig):
+    rig.receive({"keys": ["a"]}, beat := rig.beat(1), {"tags": "not a list"})
+    rig.settle()
+    assert rig.topic.stored_letters == [2]
+    assert [cover.sweep.prefix for cover in rig.store.covers()["bank"]] == ["row:"]
+    assert rig.store.checkpoint(*PARTITION).fields["beat:bank"].startswith("1 ")
+    assert server.get("unstale:v1:w:bank") == f"{beat['beat']['ms']} 1000"
+
+
+def test_the_checkpoint_does_not_pass_a_dead_letter_that_kafka_has_not_stored(rig):
+    def fail():
+        raise UnavailableError("Kafka", "its address", "it is down")
+
+    rig.topic.dead_letter = lambda *_: fail
+    rig.receive({"tags": "not a list"})
+    with pytest.raises(UnavailableError):
+        rig.settle()
+    assert rig.store.checkpoint(*PARTITION).fields["offset"] == "0"
+
+
+def test_a_loss_under_a_rule_that_may_name_anything_sweeps_every_allowed_prefix(rig):
+    rig.start("report:")
+    rig.receive(rig.beat(1, prefix=""))
+    rig.settle()
+    assert "report:" in {each.prefix for each in rig.store.pending_sweeps()}
+
+
+@pytest.mark.parametrize(("topic_id", "is_kept"), [("first", True), ("second", False)])
+def test_a_topic_made_anew_is_a_gap_though_it_has_reached_the_old_offset(
+    server, rig, topic_id, is_kept
+):
+    rig.receive({"keys": ["a"]})
+    rig.settle()
+    server.set(EVERYTHING, "a stamp")
+    rig.topic.topic_ids[PARTITION.topic] = topic_id
+    rig.start()
+    rig.start()  # A worker that dies before the gap's last pass must not hide it from the next.
+    rig.settle()
+    assert server.exists(EVERYTHING) == is_kept
+
+
+def test_a_restore_is_noticed_though_no_event_comes(server, rig):
+    saved = server.dump(f"unstale:v1:{CHECKPOINT}")
+    rig.receive({"keys": ["a"]})
+    rig.settle()
+    rig.worker.verify()
+    server.restore(f"unstale:v1:{CHECKPOINT}", 0, saved, replace=True)
+    with pytest.raises(CheckpointMovedError):
+        rig.worker.verify()
+
+
+@pytest.fixture(scope="module")
+def cluster(tmp_path_factory):
+    with Cluster(tmp_path_factory.mktemp("cluster")) as cluster:
+        yield cluster
+
+
+@pytest.fixture
+def bucketed(cluster):
+    cluster.client().flushall()
+    rig = Rig(f"{cluster.url}?buckets=3")
+    rig.start()
+    return rig
+
+
+def test_a_bucket_without_a_checkpoint_sends_the_worker_back_to_the_groups_offset(
+    cluster, bucketed
+):
+    bucketed.receive({"keys": ["a"]}, {"keys": ["b"]})
+    bucketed.settle()
+    bucketed.topic.committed = 1
+    bucketed.start()
+    assert bucketed.topic.position == 2
+    cluster.client().delete(bucketed.store.buckets[1].key(CHECKPOINT))
+    bucketed.start()
+    assert bucketed.topic.position == 1
+
+
+def test_a_bucket_that_is_ahead_goes_back_to_the_others_with_its_beats(cluster, bucketed):
+    client, keys = cluster.client(), [each.key(CHECKPOINT) for each in bucketed.store.buckets]
+    bucketed.receive(bucketed.beat(1))
+    bucketed.settle()
+    saved = client.dump(keys[0])
+    bucketed.receive(bucketed.beat(2))
+    bucketed.settle()
+    client.restore(keys[0], 0, saved, replace=True)
+    bucketed.start()
+    assert len({tuple(client.hmget(key, "offset", "beat:bank")) for key in keys}) == 1
+    assert bucketed.topic.position == 1
