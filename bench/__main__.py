@@ -23,21 +23,7 @@ from bench.rig import Rig
 from stack import ROOT, StackError, progress
 
 _MODULES = (reads, unpacking, neighbours, memory, takeover, update, backlog, latency, costs, stale)
-_BENCHMARKS = {
-    each.__name__.removeprefix("bench."): each.measure
-    for each in (
-        reads,
-        unpacking,
-        neighbours,
-        memory,
-        takeover,
-        update,
-        backlog,
-        latency,
-        costs,
-        stale,
-    )
-}
+_BENCHMARKS = {each.__name__.removeprefix("bench."): each.measure for each in _MODULES}
 _OUTPUT = ROOT / ".bench"
 
 

@@ -128,7 +128,7 @@ import importlib, pkgutil, sys
 sys.modules["boto3"] = sys.modules["botocore"] = None
 import unstale
 own = {"__main__",
-    "worker.sqs.queue", "worker.sqs.acknowledger", "worker.sqs.consumer", "daemon.sqs"}
+    "worker.sqs.queue", "worker.sqs.acknowledger", "worker.sqs.consumer"}
 for each in pkgutil.walk_packages(unstale.__path__, "unstale."):
     if each.name.removeprefix("unstale.") not in own:
         importlib.import_module(each.name)

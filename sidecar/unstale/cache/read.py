@@ -1,4 +1,4 @@
-"""The state of one call to the cache, and of each key that it asks for."""
+"""Keeps the state of one call to the cache, and of each key that it asks for."""
 
 from collections.abc import Callable, Sequence, Set
 from typing import Any

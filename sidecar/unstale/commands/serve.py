@@ -58,7 +58,7 @@ def sqs(settings: Settings) -> None:
 
     The region, credentials and endpoint come from boto3's own configuration.
     """
-    from unstale.daemon.sqs import serve
+    from unstale.daemon import sidecar
 
-    if not serve(settings):
+    if not sidecar.serve_sqs(settings):
         raise SystemExit(FAILED)

@@ -1,4 +1,4 @@
-"""Wires the loops of `unstale worker` and `unstale run` together."""
+"""Wires the loops of `unstale run`, `unstale worker` and `unstale sqs` together."""
 
 import threading
 from collections.abc import Mapping
@@ -21,11 +21,12 @@ from unstale.events.raw.reader import Readers
 from unstale.events.raw.source import PREFIX, source_of
 from unstale.kafka.consumer import KafkaSource
 from unstale.kafka.history import History
-from unstale.settings import Settings
+from unstale.settings import Settings, dynamodb_rules
 from unstale.store.client import Store
 from unstale.vitals import Loop
 from unstale.worker.janitor import Janitor
 from unstale.worker.loop import Worker
+from unstale.worker.messages import MessageReader
 from unstale.worker.passes import Passes
 from unstale.worker.shadow import Shadow
 
@@ -98,6 +99,26 @@ def shadow(settings: Settings) -> bool:
     return run(
         settings, {"shadow": watcher.run}, routes, **_addresses(settings, store), shadow=True
     )
+
+
+def serve_sqs(settings: Settings) -> bool:
+    """Applies a queue's messages. Returns as `serve` does."""
+    from unstale.worker.sqs.consumer import Consumer  # These need the extra `aws`.
+    from unstale.worker.sqs.queue import Queue
+
+    if not settings.sqs_queue_url:
+        raise InputError("name the queue, with --sqs-queue-url or UNSTALE_SQS_QUEUE_URL")
+    process.configure_log()
+    janitor = Janitor(Store(settings.redis_url, settings.layout))
+    store = Store(settings.redis_url, settings.layout)
+    reader = MessageReader(
+        settings.passes(store, janitor.wake), dynamodb_rules.read(settings.dynamodb_rules)
+    )
+    consumer = Consumer(Queue(settings.sqs_queue_url), reader)
+    consumer.check()
+    loops = consumer.loops | {"janitor": janitor.run}
+    routes = http.routes([*consumer.vitals, janitor.vitals])
+    return run(settings, loops, routes, redis=store.address, queue=settings.sqs_queue_url)
 
 
 def _addresses(settings: Settings, store: Store) -> dict[str, object]:

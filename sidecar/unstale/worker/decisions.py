@@ -19,7 +19,7 @@ _FIELDS = (
 
 
 Place = Mapping[str, object]
-"""The fields that tell the log where a record came from, such as a partition and an offset."""
+"""These fields tell the log where a record came from, such as a partition and an offset."""
 
 
 class Decision(NamedTuple):

@@ -1,11 +1,13 @@
-"""Whether a guarded read would hit, and the facts behind that. Pure. Times are Redis's."""
+"""Says whether a guarded read would hit, and why. Times are by Redis's clock."""
 
-from collections.abc import Collection
+from collections.abc import Set
 from dataclasses import dataclass
 
-from unstale.cache.clock import us
+from unstale.cache import entry as entries
 from unstale.cache.entry import Entry
+from unstale.cache.policy import Policy
 from unstale.commands.explain.inspection import Snapshot
+from unstale.commands.output import first_names
 from unstale.store import stamps, watermark
 
 _CLOCK_SKEW_US = 50_000  # The library's default. Redis does not know a reader's own.
@@ -20,7 +22,7 @@ class Stored:
     sources: list[str]
     tags: list[str]
     inner_keys: list[str]
-    """Of the cached functions that its loader called."""
+    """Its loader called the cached functions of these keys."""
     stamps: dict[str, str]
     """Each `matches`, is `deleted`, or was deleted and then `replaced` by a later load."""
     watermark_ages_s: dict[str, float | None]
@@ -30,14 +32,14 @@ class Stored:
 class Verdict:
     hit: bool
     cause: str | None
-    """Of a miss, as the library reports it."""
+    """A miss has the cause that the library would report."""
     why: str
 
 
 def describe(key: str, seen: Snapshot) -> Stored | None:
     if (entry := seen.entry) is None:
         return None
-    marks = {each: watermark.parse(seen.held[watermark.name(each)]) for each in _sources(entry)}
+    marks = {each: watermark.parse(seen.values[watermark.name(each)]) for each in _sources(entry)}
     return Stored(
         loaded_ms=entry.began_us // 1000,
         age_s=_seconds(seen.now_us - entry.began_us),
@@ -54,34 +56,40 @@ def describe(key: str, seen: Snapshot) -> Stored | None:
     )
 
 
-def judge(seen: Snapshot, wanted: Collection[str], budget_s: float) -> Verdict:
-    """For a reader with the entry's own sources and codec, who declares the stamps `wanted`."""
-    entry = seen.entry
+def judge(seen: Snapshot, declared: Set[str], budget_s: float) -> Verdict:
+    """Applies the library's read rule, for a reader with the entry's own sources and codec."""
     if budget_s == 0:
         return Verdict(False, "bypassed", "a budget of 0 always calls the loader")
-    if seen.holds:
+    entry = seen.entry
+    policy = Policy(source=entry.sources if entry else frozenset(), budget=budget_s)
+    floor_us, codec = entries.floor_of(seen.now_us, budget_s), entry.codec if entry else ""
+    terms = entries.Terms(policy, seen.now_us, floor_us, _CLOCK_SKEW_US, codec=codec)
+    cause = entries.judge(terms, declared, entry, seen.values, seen.is_stored).cause
+    return Verdict(not cause, cause or None, _why(cause, seen, declared, budget_s))
+
+
+def _why(cause: str, seen: Snapshot, declared: Set[str], budget_s: float) -> str:
+    if cause == "held":
         prefix = max(seen.holds, key=seen.holds.__getitem__)
         left_s = _seconds(seen.holds[prefix] * 1000 - seen.now_us)
         why = f"{prefix.removeprefix(stamps.PREFIX)}* is on hold for another {left_s:g} s"
-        return Verdict(False, "held", f"{why}, so reads bypass the cache")
-    if entry is None:
-        if seen.is_stored:
-            return Verdict(False, "corrupt", "what Redis holds is not an entry that can be read")
-        return Verdict(False, "absent", "there is no entry")
-    if lacking := sorted(set(wanted) - entry.stamps.keys()):
-        return Verdict(False, "mismatch", f"the entry was stored without {', '.join(lacking)}")
-    if not entry.is_live(seen.held):
+        return f"{why}, so reads bypass the cache"
+    if cause == "corrupt":
+        return "what Redis holds is not an entry that can be read"
+    if (entry := seen.entry) is None:
+        return "there is no entry"
+    if cause == "mismatch":
+        return f"the entry was stored without {', '.join(sorted(declared - entry.stamps.keys()))}"
+    if cause == "invalidated":
         gone = [name for name in sorted(entry.stamps) if _state(entry, name, seen) != "matches"]
-        listed = ", ".join(gone[:3]) + (f" and {len(gone) - 3:,} more" if gone[3:] else "")
-        return Verdict(False, "invalidated", f"{listed} went after its load began")
-    fresh_to = entry.vouched_to(seen.held, entry.sources)
-    known = f"it is known to be right as of {_seconds(seen.now_us - fresh_to):g} s ago"
-    if fresh_to < seen.now_us - us(budget_s) + _CLOCK_SKEW_US:
-        why = f"{known}, too long for a budget of {budget_s:g} s; {_why_unvouched(entry, seen)}"
-        return Verdict(False, "unvouched", why)
-    if entry.expires_us <= seen.now_us:
-        return Verdict(False, "expired", "its TTL has passed")
-    return Verdict(True, None, f"every stamp matches, and {known} (budget {budget_s:g} s)")
+        return f"{first_names(gone, 3)} went after its load began"
+    if cause == "expired":
+        return "its TTL has passed"
+    age_s = _seconds(seen.now_us - entry.vouched_to(seen.values, entry.sources))
+    known = f"it is known to be right as of {age_s:g} s ago"
+    if cause == "unvouched":
+        return f"{known}, too long for a budget of {budget_s:g} s; {_why_unvouched(entry, seen)}"
+    return f"every stamp matches, and {known} (budget {budget_s:g} s)"
 
 
 def _why_unvouched(entry: Entry, seen: Snapshot) -> str:
@@ -91,7 +99,7 @@ def _why_unvouched(entry: Entry, seen: Snapshot) -> str:
     for source in sorted(entry.sources):
         if not source:
             return "it was cached without source=, so no watermark vouches for it"
-        if (mark := watermark.parse(seen.held[watermark.name(source)])) is None:
+        if (mark := watermark.parse(seen.values[watermark.name(source)])) is None:
             return f"{source} has no watermark"
         if entry.lag_us > mark.settle_ms * 1000:
             return f"its lag is above the worker's settle of {mark.settle_ms / 1000:g} s"
@@ -100,7 +108,7 @@ def _why_unvouched(entry: Entry, seen: Snapshot) -> str:
 
 
 def _state(entry: Entry, name: str, seen: Snapshot) -> str:
-    now = seen.held[name]
+    now = seen.values[name]
     return "matches" if now == entry.stamps[name] else "deleted" if now is None else "replaced"
 
 

@@ -1,4 +1,4 @@
-"""What `explain` asks of Redis. Every call only reads, and none grows with the size of Redis."""
+"""Asks Redis what `explain` needs. Every call only reads, and none grows with the size of Redis."""
 
 from collections.abc import Collection, Iterable
 from itertools import islice
@@ -18,24 +18,24 @@ _TRIES = 3
 
 
 class Snapshot(NamedTuple):
-    """A guarded entry and all that it depends on, at one moment."""
+    """Has a guarded entry and all that it depends on, as they were at one moment."""
 
     now_us: int
     is_stored: bool
     entry: Entry | None
-    held: Values
+    values: Values
     holds: dict[str, int]
-    """Those in force, by prefix stamp, with their ends in milliseconds."""
+    """Maps the prefix stamp of each hold in force to its end in milliseconds."""
 
 
 class Inspection(Store):
     def plain(self, key: str) -> tuple[str | None, int | None]:
-        """The key's type, and its TTL in milliseconds. Either may be absent."""
+        """Returns the key's type, and its TTL in milliseconds. Either may be absent."""
         kind, ttl_ms = self._send([(slot_of(key), (verb, key)) for verb in ("TYPE", "PTTL")])
         return None if kind == b"none" else kind.decode(), None if ttl_ms < 0 else ttl_ms
 
     def tags_listing(self, key: str, likely: Iterable[str]) -> tuple[list[str], bool]:
-        """Also says whether it saw every tag set. It asks the `likely` tags in any case."""
+        """Returns the tags that list the key, `likely` first, and whether it saw every set."""
         start = self.layout.tag_prefix.encode()
         found = self._sets_listing(key, [start + tag.encode() for tag in likely])
         pages = self.pages(self.primaries(), literal(start) + b"*", "TYPE", "set")
@@ -45,7 +45,7 @@ class Inspection(Store):
         return sorted({_text(name.removeprefix(start)) for name in found}), is_complete
 
     def versions(self, key: str) -> list[str]:
-        """Those under which a bounded scan finds a guarded entry for the key."""
+        """Returns the versions under which a bounded scan finds a guarded entry for the key."""
         start, end = bucket_of(key, self.buckets).key("e:").encode(), f":{key}".encode()
         pages = self.pages(self.primaries(), literal(start) + b"*" + literal(end))
         found = {name[len(start) : -len(end)] for names in islice(pages, _PAGES) for name in names}
@@ -57,16 +57,17 @@ class Inspection(Store):
         # Only the entry says what it depends on, and a load may replace it between two reads.
         for _ in range(_TRIES):
             names = [name, holds.NAME, *guards]
-            (values,) = self._send([(bucket.slot, ("MGET", *map(bucket.key, names)))])
-            held = dict(zip(names, values, strict=True))
-            if entry := entries.decode(held[name] or b""):
+            (replies,) = self._send([(bucket.slot, ("MGET", *map(bucket.key, names)))])
+            values = dict(zip(names, replies, strict=True))
+            if entry := entries.decode(values[name] or b""):
                 guards.update(entry.stamps, map(watermark.name, entry.sources))
-            if guards <= held.keys():
+            if guards <= values.keys():
                 break
         now_us = self.now_ms() * 1000
-        in_force = holds.in_force(held[holds.NAME], now_us)
+        in_force = holds.in_force(values[holds.NAME], now_us)
         its = {stamp: end for stamp, end in in_force.items() if stamp in guards}
-        return Snapshot(now_us, held[name] is not None, entry, dict.fromkeys(guards) | held, its)
+        is_stored = values[name] is not None
+        return Snapshot(now_us, is_stored, entry, dict.fromkeys(guards) | values, its)
 
     def _sets_listing(self, key: str, tag_sets: list[bytes]) -> list[bytes]:
         # A tag's key that is not a set holds nothing.

@@ -1,4 +1,4 @@
-"""What a connector's configuration says of its topics: which they are, and how to read them."""
+"""Learns from a connector's configuration which its topics are, and how to read them."""
 
 import re
 from collections.abc import Iterator, Mapping, Sequence
@@ -29,7 +29,7 @@ class RawRule:
     rule: Rule
     types: Mapping[str, Declared]
     fingerprint: str
-    """Changes with the rule's settings, not with its name."""
+    """It changes with the rule's settings, not with its name."""
 
 
 @dataclass(frozen=True)
@@ -46,18 +46,18 @@ class RawSource:
 
 
 def source_of(topic: str, sources: Sequence[RawSource]) -> RawSource | None:
-    """The topics of the prefix `bank.eu` are not those of `bank`."""
+    """Finds the topic's source. The topics of the prefix `bank.eu` are not those of `bank`."""
     claimants = (each for each in sources if each.topics.fullmatch(topic))
     return max(claimants, key=lambda each: len(each.topic_prefix), default=None)
 
 
 def own_settings(config: Mapping[str, str]) -> dict[str, str]:
-    """Without their prefix. Empty for a connector that has no raw rules."""
+    """Returns the raw rules' settings without their prefix, or none if there are no raw rules."""
     return {k.removeprefix(PREFIX): v.strip() for k, v in config.items() if k.startswith(PREFIX)}
 
 
 def rule_settings(config: Mapping[str, str]) -> dict[str, str]:
-    """Those that the transform has too."""
+    """Returns those of our settings that the transform has too."""
     return {
         key: value
         for key, value in own_settings(config).items()
@@ -113,7 +113,7 @@ def _replaces_null(config: Mapping[str, str], part: str) -> bool:
 
 
 def _unreadable(config: Mapping[str, str]) -> Iterator[tuple[str, str]]:
-    """What keeps the worker from finding the records, or from understanding them."""
+    """Yields what keeps the worker from finding the records, or from understanding them."""
     converter = config.get("value.converter", "")
     if converter and converter not in JSON_NAMES and "${" not in converter:
         remedy = f"write {JSON}, or add a second connector that does or that runs the transform"
@@ -229,7 +229,7 @@ def _topics(expression: str) -> re.Pattern[str]:
 
 
 def _usual_topics(config: Mapping[str, str], rules: Sequence[RawRule]) -> str:
-    """Of ruled tables, of schema changes, and of the beat table, whose snapshot shows a loss."""
+    """Matches the topics of ruled tables, schema changes and beats, whose snapshot shows a loss."""
     prefix = re.escape(config.get("topic.prefix", ""))
     delimiter = re.escape(config.get("topic.delimiter") or ".")
     names = {BEAT_TABLE, *(each.rule.table.rpartition(".")[2] for each in rules)}
