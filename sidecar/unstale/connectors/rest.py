@@ -194,7 +194,7 @@ def _retrying() -> Any:
     """Waits out a rebalance, however many attempts that takes. A server error gets only a few."""
     server_errors = count(1)
 
-    def is_worth_retrying(error: Exception) -> bool:
+    def is_worth_retrying(error: BaseException) -> bool:
         if not isinstance(error, RefusedError) or not _may_pass(error):
             return False
         return error.status == httpx.codes.CONFLICT or next(server_errors) < _SERVER_ERRORS
