@@ -22,7 +22,8 @@ from unstale.kafka.clients import (
     poll_size,
 )
 from unstale.kafka.dead_letters import DeadLetters
-from unstale.kafka.patches import Record, use_lean_records
+from unstale.kafka.patches import Record, finish_every_join, use_lean_records
+from unstale.kafka.watchdog import Stall, Watchdog
 
 _log = structlog.get_logger()
 _PROBE_S = 3
@@ -44,6 +45,8 @@ class Polled:
     """These partitions no longer have the event that is to be read next."""
     was_rebalanced: bool = False
     """After a rebalance, each partition is paused until the caller calls `read_from`."""
+    stall: Stall | None = None
+    """The consumer made no progress, and was closed. The next poll opens another."""
 
 
 class KafkaSource:
@@ -75,6 +78,8 @@ class KafkaSource:
         self._admin: Any = None
         self._consumer: Any = None
         self._listener: Any = None
+        self._watchdog: Watchdog | None = None
+        self._reading: set[Partition] = set()
 
     def poll(self, timeout_s: float) -> Polled:
         with self._clients.translating():
@@ -85,7 +90,12 @@ class KafkaSource:
                 time.sleep(timeout_s)
                 polled = Polled(was_rebalanced=is_new)
             else:
+                started = time.monotonic()
                 polled = self._fetch(timeout_s)
+                # A process that was frozen has waited for no longer than it meant to.
+                if stall := self._find_stall(min(time.monotonic() - started, timeout_s)):
+                    self.close()
+                    return Polled(was_rebalanced=True, stall=stall)
             # A gap, or the pause behind a rebalance, may hide that a topic was made anew.
             is_due = time.monotonic() >= self._probe_at or polled.gaps or polled.was_rebalanced
             if is_due and self._have_topics_changed():
@@ -118,12 +128,14 @@ class KafkaSource:
 
     def read_from(self, partition: Partition, offset: int) -> None:
         where = TopicPartition(*partition)
+        self._reading.add(partition)
         # If a rebalance has just taken the partition, the next poll says so.
         with suppress(ValueError, KeyError):
             self._consumer.seek(where, offset)
             self._consumer.resume(where)
 
     def pause(self) -> None:
+        self._reading.clear()
         if self._consumer is not None:
             with suppress(KeyError):
                 self._consumer.pause(*self._consumer.assignment())
@@ -153,7 +165,7 @@ class KafkaSource:
     def close(self) -> None:
         """Leaves the group, so that another worker takes over at once."""
         consumer, admin = self._consumer, self._admin
-        self._consumer = self._admin = self.assigned = None
+        self._consumer = self._admin = self._watchdog = self.assigned = None
         self._dead_letters.close()
         close_clients(consumer, admin)
 
@@ -174,6 +186,7 @@ class KafkaSource:
             return
         self._consumer = self._clients.consumer(self._group, **(_SPREAD if self._is_raw else {}))
         use_lean_records(self._consumer)
+        finish_every_join(self._consumer)
         self._listener = _RebalanceListener(self._consumer)
         self._consumer.subscribe(list(self.topic_ids), listener=self._listener)
 
@@ -192,8 +205,15 @@ class KafkaSource:
                 self._probe_at = time.monotonic() + _PROBE_S
         while self._listener.changes:
             self.assigned = self._listener.changes.pop(0)
+            self._watchdog = None
+            self._reading.clear()
             polled.was_rebalanced = True
         return polled
+
+    def _find_stall(self, waited_s: float) -> Stall | None:
+        if self._watchdog is None:
+            self._watchdog = Watchdog(self._consumer, self._admin, self._group, self.topic_ids)
+        return self._watchdog.check(waited_s, self.assigned, self._reading)
 
     def _have_topics_changed(self) -> bool:
         """Asks Kafka, because the consumer reports neither a dead broker nor a deleted topic.

@@ -1,7 +1,8 @@
 """Patches kafka-python's private parts. No other module relies on them.
 
 Each patch gives its reason, and has a test that fails when upstream moves what it relies on. Run
-`test_kafka_patches.py` and `test_unpacking.py` before you widen the range in `pyproject.toml`.
+`test_kafka_patches.py`, `test_unpacking.py` and `test_consumer.py` before you widen the range in
+`pyproject.toml`.
 """
 
 import time
@@ -13,6 +14,7 @@ from typing import Any, Protocol
 import msgspec
 from kafka import errors
 from kafka.consumer.fetcher import Fetcher
+from kafka.coordinator.consumer import ConsumerCoordinator
 from kafka.net.compat import KafkaNetClient
 from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
@@ -160,6 +162,30 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
 
             transport._sock_recv = receive_last_words
         return transport
+
+
+def finish_every_join(consumer: Any) -> None:
+    """Keeps a consumer from dropping a join that outlasts the poll which began it.
+
+    A poll takes up a join only while the client sees a need to rejoin. If that need was a change in
+    the topics' partitions, the group's leader loses sight of it halfway, as it assigns them. The
+    client would then never take its share, nor send another heartbeat, and would raise no error.
+    """
+    consumer._coordinator.__class__ = _Coordinator
+
+
+class _Coordinator(ConsumerCoordinator):  # type: ignore[misc]
+    def need_rejoin(self) -> bool:
+        return bool(self.rejoining or super().need_rejoin())
+
+
+def position(consumer: Any, where: Any) -> int | None:
+    """Returns the offset that the consumer will read next, if it has one for the partition.
+
+    The client's own method also checks the position, and may raise an error that a poll must see.
+    """
+    state = consumer._subscription.assignment.get(where)
+    return int(state.position.offset) if state and state.position else None
 
 
 class Record(msgspec.Struct, gc=False):

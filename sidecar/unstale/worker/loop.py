@@ -11,9 +11,11 @@ import structlog
 from unstale.errors import UnavailableError
 from unstale.events.raw.reader import RawReader
 from unstale.events.raw.source import RawSource, source_of
+from unstale.kafka import watchdog
 from unstale.kafka.consumer import KafkaSource, Partition
 from unstale.store.checkpoint import CheckpointMovedError
 from unstale.vitals import Vitals
+from unstale.worker import metrics
 from unstale.worker.partition import PartitionWorker
 from unstale.worker.passes import Passes
 
@@ -23,6 +25,8 @@ _RETRY_S = 0.5
 _UPKEEP_S = 0.5
 _FINISH_S = 2.0
 _MAX_SETTLING_BYTES = 48 * 1024 * 1024
+for _reason in watchdog.REASONS:  # rate() misses the first count of a series that begins with it.
+    metrics.REBUILDS.labels(_reason)
 
 
 class Worker:
@@ -68,6 +72,9 @@ class Worker:
             stop.wait(wait_s)
             return
         polled = self._source.poll(wait_s)
+        if polled.stall:
+            metrics.REBUILDS.labels(polled.stall.reason).inc()
+            _log.warning("rebuilding a consumer that makes no progress", **polled.stall._asdict())
         if polled.was_rebalanced:
             self.vitals.reached("Kafka")
             self._detach()

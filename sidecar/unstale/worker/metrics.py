@@ -20,6 +20,7 @@ RAISED = Counter("unstale_epochs_raised", "Times that an epoch was raised.")
 WRONG_TYPE = Counter("unstale_tags_wrong_type", "Times that a tag's key was not a set.")
 FORBIDDEN = Counter("unstale_keys_forbidden", "Names that Redis's ACL kept from being deleted.")
 FAILED = Counter("unstale_events_failed", "Events whose pass failed, and that will be read again.")
+REBUILDS = Counter("unstale_consumer_rebuilds", "Kafka consumers that stalled.", ["reason"])
 MOST_INVALIDATED = Frequent()
 
 
