@@ -132,7 +132,7 @@ class Sentinel(Servers):
 
     def _is_watched(self) -> bool:
         return self.is_in_step(self.primary, self.replica) and all(
-            (seen := each.sentinel_master("cache", return_responses=True))["port"] == self.primary
+            (seen := each.execute_command("SENTINEL MASTER", "cache"))["port"] == self.primary
             and (seen["num-other-sentinels"], seen["num-slaves"]) == (2, 1)
             for each in map(self.node, self.sentinels)
         )

@@ -58,6 +58,8 @@ def from_url(pool_class: Any, retry_class: Any, url: str, timeout_s: float) -> A
         options["decode_responses"] = False  # Applications' URLs often ask for it.
         if url.startswith("rediss:"):  # redis-py 5 would accept a certificate for any host.
             options.setdefault("ssl_check_hostname", options.get("ssl_cert_reqs") != "none")
+            # Its asyncio client would also ignore a certificate whose file holds the key too.
+            options.setdefault("ssl_keyfile", options.get("ssl_certfile"))
         pool.connection_class(**options)
     except (TypeError, ValueError, redis.RedisError) as error:
         raise ValueError(f"the Redis URL has a bad option after its '?': {error}") from None
