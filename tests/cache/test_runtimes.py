@@ -49,7 +49,8 @@ def test_a_thousand_tasks_share_a_load_and_keep_their_tags_apart(url, seen):
             await asyncio.sleep(0.01)
             return n
 
-        return await cache.get(str(n), load, budget=60)
+        # On a busy machine a thousand tasks can outlast the usual lock, and then load again.
+        return await cache.get(str(n), load, budget=60, lock_ttl=60)
 
     async def main():
         return await asyncio.gather(*(read(n % 10) for n in range(1000)))

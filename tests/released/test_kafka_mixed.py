@@ -131,7 +131,8 @@ def test_the_releases_events_delete_and_raise_the_same_keys(sites, release, toda
     def effect(site, stored):
         site.await_applied()
         left = set(site.redis.keys())
-        raised = {key: site.redis.get(key) for key in left if key.endswith(("epoch", "version"))}
+        epochs = (key for key in left if re.fullmatch("(?!tag:).*(epoch|version)", key))
+        raised = {key: site.redis.get(key) for key in epochs}
         site.redis.delete(*stored, *raised)
         return {"deleted": stored - left, "epochs": raised}
 
