@@ -18,7 +18,7 @@ quick: $(VENV) ## Run the tests that need at most a Redis
 
 test: $(VENV) ## Run every test, on services of their own
 	@$(BIN)/python -m stack mvn connect test
-	$(BIN)/pytest
+	$(BIN)/pytest --numprocesses 3 --dist loadfile
 
 soak: $(VENV) ## Run the property-based tests for longer, on a fresh seed; SEED=7 repeats a run
 	$(BIN)/pytest --hypothesis-profile=long --timeout=0 \

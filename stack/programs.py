@@ -1,5 +1,6 @@
 """Finds the programs that the native stack runs, and installs those that are missing."""
 
+import fcntl
 import os
 import pwd
 import re
@@ -54,10 +55,18 @@ def folder_of(program: Program) -> Path:
         raise StackError(
             f"This test needs {program.title}, so it must use the fixture beyond_redis."
         )
-    return _find_or_install(program)
+    return _folder_of(program)
 
 
 @cache
+def _folder_of(program: Program) -> Path:
+    if program is MAVEN:
+        java_home()  # This may install a JDK, which would wait for ever for the lock below.
+    with Path(__file__).open() as lock:  # Test processes must not install at the same time.
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        return _find_or_install(program)
+
+
 def _find_or_install(program: Program) -> Path:
     failures = []
     for install in (None, _from_conda_forge, _from_debian):
