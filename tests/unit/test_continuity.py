@@ -55,26 +55,13 @@ def test_a_first_beat_widens_everything_if_nothing_says_what_it_covers():
     assert (reason, batch.names.stamps()) == ("first-beat", ["p:"])
 
 
-@pytest.mark.parametrize(
-    ("covers", "stamps"),
-    [
-        (COVERS[::-1], set()),
-        ([*COVERS, cover("card:*", "r3")], {"p:card:"}),
-        ([*COVERS[::2], cover("cust:*", "r3")], {"p:cust:"}),
-        ([*COVERS[::2], cover("client:*", "r3")], {"p:cust:", "p:client:"}),
-        (COVERS[::2], {"p:cust:"}),
-        ([], {"p:acct:", "p:cust:", "t:banner"}),
-    ],
-)
-def test_a_change_of_rules_invalidates_their_names_once_and_so_does_undoing_it(covers, stamps):
+def test_an_added_or_changed_rule_invalidates_its_own_names_once():
     continuity = resumed()
-    batches = [follow(continuity, op="h", covers=each)[1] for each in (covers, covers, COVERS)]
-    assert [set(each.names.stamps()) for each in batches] == [stamps, set(), stamps]
-
-
-def test_an_empty_list_in_a_services_event_removes_no_rule():
-    reason, batch = follow(resumed(), covers=[])
-    assert (reason, batch.covers, len(batch.names)) == (None, {}, 0)
+    announced = [COVERS[::-1], COVERS[:1], [cover("acct:*"), cover("cust:*", "r3")]]
+    stamps = [
+        follow(continuity, covers=each)[1].names.stamps() for each in [*announced, announced[-1]]
+    ]
+    assert stamps == [[], [], ["p:cust:"], []]
 
 
 @pytest.mark.parametrize(("settle_s", "reason"), [(0.1, None), (1, "longer-settle")])

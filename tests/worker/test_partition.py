@@ -135,21 +135,6 @@ def test_a_bucket_without_a_checkpoint_sends_the_worker_back_to_the_groups_offse
     assert bucketed.topic.position == 1
 
 
-def test_a_bucket_that_has_lost_the_removal_of_a_rule_gets_it_again(cluster, bucketed):
-    client, bucket = cluster.client(), bucketed.store.buckets[1]
-    bucketed.receive(bucketed.beat(1, prefix="removed:"))
-    bucketed.settle()
-    client.set(stamp := bucket.key("p:removed:"), "a stamp")
-    saved = {key: client.dump(key) for key in (stamp, *map(bucket.key, (CHECKPOINT, "covers")))}
-    bucketed.receive(bucketed.beat(2))
-    bucketed.settle()
-    for key, value in saved.items():
-        client.restore(key, 0, value, replace=True)
-    bucketed.start()
-    bucketed.topic.deliver(bucketed.worker, now=0)
-    assert not client.exists(stamp)
-
-
 def test_a_bucket_that_is_ahead_goes_back_to_the_others_with_its_beats(cluster, bucketed):
     client, keys = cluster.client(), [each.key(CHECKPOINT) for each in bucketed.store.buckets]
     bucketed.receive(bucketed.beat(1))

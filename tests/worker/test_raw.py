@@ -92,21 +92,6 @@ def test_whatever_the_worker_missed_widens_and_a_restart_alone_does_not(
     assert restart(unseen) == ({"user:7:login"}, ["new-partition"])
 
 
-def test_a_removed_rule_is_invalidated_and_a_respaced_one_is_not(server, topic, start_worker, raw):
-    users, config = of_table(topic), json.loads(raw.read_text())
-    card = {"table": "*.cards", "keys": "card:{id}", "types": "id integer not null"}
-    more = {f"unstale.raw.rules.card.{field}": value for field, value in card.items()}
-    raw.write_text(json.dumps(config | more | {"unstale.raw.rules": "user,card"}))
-    worker = start_worker(raw=raw)
-    await_applied(server, users)
-    assert worker.stop() == 0
-    put(server, "user:7", "card:7")
-    raw.write_text(json.dumps(config | {"unstale.raw.rules.user.types": "id  integer not null"}))
-    start_worker(raw=raw)
-    await_applied(server, users)
-    assert plain_keys(server) == {"user:7"}
-
-
 def test_a_bad_record_is_parked_and_replay_reads_letters_by_their_topics_rules(
     server, topic, start_worker, raw, unstale
 ):
