@@ -88,7 +88,7 @@ class Terms(msgspec.Struct, gc=False):
     """The answer must reflect every commit that finished before this time. See `floor_of`."""
     skew_us: int
     may_serve_stale: bool = False
-    """A call with a token, in a snapshot or in a loader may not, whatever its policy says."""
+    """A call with a token, in a snapshot or in a loader is never served a stale value."""
     identity: Identity | None = None
     codec: str = ""
 

@@ -186,7 +186,7 @@ def _without_secret(error: str, setting: str) -> str:
 
 
 def _may_pass(error: BaseException) -> bool:
-    """409 is also a rebalance or no known leader, and 500 is also a timeout inside Connect."""
+    """Says whether a retry may succeed: 409 can be a rebalance, and 500 a timeout in Connect."""
     return isinstance(error, RefusedError) and (error.status == 409 or error.status >= 500)
 
 

@@ -117,7 +117,7 @@ def _with_driver(url: sql.URL, family: Engine | None) -> sql.URL:
 
 
 def _mysql(engine: sql.Engine) -> sql.Engine:
-    """PyMySQL meets a URL's options only when it connects, and then raises what it likes."""
+    """PyMySQL meets a URL's options only when it connects, and may then raise any error."""
 
     @sql.event.listens_for(engine, "do_connect")
     def connect(dialect: Any, _record: Any, arguments: Any, options: Any) -> Any:

@@ -21,7 +21,7 @@ class Checkpoint:
     """Each bucket's copy has a revision, which every call of a last pass checks and changes."""
     fields: dict[str, str]
     is_whole: bool
-    """Every bucket has a copy. One without may lack more than `offset` says."""
+    """Every bucket has a copy. A bucket without one may have missed events before `offset`."""
 
     @classmethod
     def of(cls, name: str, copies: Sequence[Mapping[str, str]]) -> "Checkpoint":

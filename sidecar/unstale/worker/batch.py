@@ -26,7 +26,7 @@ class Batch:
     record_bytes: int = 0
 
     def add(self, event: Event, sweepable: Callable[[Event], Iterable[Sweep]]) -> None:
-        """Adds the event's names. `sweepable` says where its patterns sweep, if it does not."""
+        """Adds the event's names. Unless it lists its own sweeps, `sweepable` gives them."""
         get, names = event.get, self.names
         names.tags.update(get("tags") or ())
         names.keys.update(get("keys") or ())

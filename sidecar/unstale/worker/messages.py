@@ -19,7 +19,7 @@ class Message(NamedTuple):
     id: str
     body: str
     receipt: str = ""
-    """SQS asks for it to hide or delete the message. Lambda keeps it to itself."""
+    """SQS needs it to hide or delete the message. It is empty under Lambda, which does both."""
 
 
 class MessageReader:

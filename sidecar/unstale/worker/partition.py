@@ -117,7 +117,7 @@ class PartitionWorker:
         return {"partition": self._partition.number, "offset": record.offset, **topic}
 
     def _announce(self, event: Event, start: Batch, *, skips_records: bool) -> None:
-        """No heartbeat brings a raw source's templates, and no beat shows what a start skips."""
+        """Announces a raw source's templates, and widens if the start skips records."""
         reason = self._continuity.follow(event, start)
         if skips_records:
             # The partition may have come into being while no worker ran.

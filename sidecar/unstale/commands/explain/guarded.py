@@ -24,7 +24,7 @@ class Stored:
     inner_keys: list[str]
     """Its loader called the cached functions of these keys."""
     stamps: dict[str, str]
-    """Each `matches`, is `deleted`, or was deleted and then `replaced` by a later load."""
+    """Maps each stamp to `matches`, `deleted`, or `replaced` if a later load took it anew."""
     watermark_ages_s: dict[str, float | None]
 
 

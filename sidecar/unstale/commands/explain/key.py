@@ -42,7 +42,7 @@ class Plain:
 class Past:
     topic: str
     records: int = 0
-    """So many records were read."""
+    """This many records were read."""
     back_to_ms: int | None = None
     """Every partition was read from this time on."""
     is_whole_topic: bool = True

@@ -87,7 +87,7 @@ def _strays(connector: Connector) -> Iterator[Finding]:
 
 
 def _is_meant_for_us(head: str, rest: str) -> bool:
-    """Another plugin's `stale.timeout` starts much like a setting of ours, and is none."""
+    """Tells a misspelled setting of ours from another plugin's, such as `stale.timeout`."""
     if head == "unstale":
         return True
     words = ("owner", *_TRANSFORM_SETTINGS)

@@ -25,7 +25,7 @@ _CHECKS_OF_RAW_RULES = (
 @dataclass
 class Report:
     connectors: list[Connector] = field(default_factory=list)
-    """No later directory overrides these."""
+    """These connectors are in effect: no later directory overrides them."""
     examples_run: int = 0
     findings: list[Finding] = field(default_factory=list)
 

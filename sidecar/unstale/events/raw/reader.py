@@ -93,7 +93,7 @@ class RawReader:
         return names_for(self._rules, rows.fill(change, key, value)) if rows else {}
 
     def _after_loss(self) -> Event:
-        """A snapshot is the only sign of one here, so it widens as far as a skipped beat does."""
+        """Widens as a skipped beat does. On raw topics, only a snapshot shows lost changes."""
         event = _everything(self._rules, Unknown.SNAPSHOT)
         if any(rule.events and "" in rule.prefixes for rule in self._rules):
             event["sweeps"] += [each._asdict() for each in sorted(self._intake.allowed)]

@@ -53,7 +53,7 @@ class Consumer:
 
     @property
     def loops(self) -> dict[str, Loop]:
-        """At a signal the loops end in this order, each when the one before has no more for it."""
+        """At a signal the loops end in this order, each after it has the last message."""
         return {
             "receiver": self._receive,
             "worker": self._apply,
