@@ -2,15 +2,17 @@
 
 import json
 import secrets
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 
 import redis
 from kafka import KafkaProducer
 
+from stack import ROOT
 from stack.daemons import Daemon, eventually
 from stack.topics import Topic
 from tests.released.trees import FILES
 
+JOIN_S, RESTARTS = 10, 4
 COVERS = [
     {"kind": "tag", "shape": "acct:*", "prefix": "acct:", "rule": "r"},
     {"kind": "key", "shape": "summary:*", "prefix": "summary:", "rule": "r"},
@@ -33,6 +35,7 @@ class Deployment:
             "UNSTALE_CONFIG": str(FILES / "worker.toml"),
         }
         self._folder, self._beats, self._last_offsets = folder, 0, {}
+        self.worker = self._relaunch = None
         self._producer = KafkaProducer(
             bootstrap_servers=self.topic.servers, enable_idempotence=False, linger_ms=0
         )
@@ -44,13 +47,40 @@ class Deployment:
     @contextmanager
     def served_by(self, tree, command="worker", **variables):
         """Starts a worker in a new group, so that only a checkpoint can tell it where to resume."""
-        variables |= self.variables | tree.variables | {"UNSTALE_GROUP": secrets.token_hex(4)}
-        daemon = Daemon(tree.command_line(command), variables, self._folder)
+
+        def launch():
+            group = {"UNSTALE_GROUP": secrets.token_hex(4)}
+            settings = variables | self.variables | tree.variables | group
+            self.worker = Daemon(tree.command_line(command), settings, self._folder)
+
+        launch()
+        self._relaunch = launch if tree.root != ROOT else None
         try:
-            yield daemon
+            yield
         finally:
-            daemon.kill()
-            print(daemon.log.read_text()[-3000:])
+            self._kill_worker()
+
+    def await_ready(self):
+        eventually(lambda: self.worker.status("/livez"), 60)
+        self._await_worker(lambda: self.worker.status("/readyz") == 200)
+
+    def _await_worker(self, check):
+        """Restarts a released worker that takes long: it may never finish joining its group.
+
+        Today's worker gets no such help, because a hang of its own must fail the test.
+        """
+        for _ in range(RESTARTS if self._relaunch else 0):
+            with suppress(TimeoutError):
+                eventually(check, JOIN_S)
+                return
+            self._kill_worker()
+            self._relaunch()
+            eventually(lambda: self.worker.status("/livez"), 60)
+        eventually(check, 60)
+
+    def _kill_worker(self):
+        self.worker.kill()
+        print(self.worker.log.read_text()[-3000:])
 
     def publish(self, event, topic=None):
         topic = (topic or self.topic).name
@@ -74,7 +104,7 @@ class Deployment:
                 if int(self.redis.hget(f"unstale:v1:checkpoint:{topic}:0", "offset") or 0) <= last
             ]
 
-        eventually(lambda: not behind())
+        self._await_worker(lambda: not behind())
 
     def await_applied(self):
         """Waits for the checkpoints, and then for the sweeps that the events asked for."""

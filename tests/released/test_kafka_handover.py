@@ -30,8 +30,8 @@ def handover(beyond_redis, writer, reader, stack, settings, tmp_path_factory):
         users = Topic(site.topic.servers, f"{prefix}.eu.users")
         users.create()
 
-        with site.served_by(writer, UNSTALE_RAW=str(rules)) as first:
-            first.await_ready()
+        with site.served_by(writer, UNSTALE_RAW=str(rules)):
+            site.await_ready()
             site.publish_beat()
             site.publish({"v": 1, "keys": ["summary:1"]})
             site.publish(raw_insert(1), users)
@@ -39,7 +39,7 @@ def handover(beyond_redis, writer, reader, stack, settings, tmp_path_factory):
             site.redis.set("unstale:v1:sweeper", "This lease keeps every worker from sweeping.")
             site.publish({"v": 1, "patterns": ["order:*"]})
             site.await_checkpoints()
-            assert first.stop() == 0
+            assert site.worker.stop() == 0
         assert site.redis.exists("unstale:v1:sweeps")
         site.redis.delete("unstale:v1:sweeper")
         covers = site.redis.hgetall("unstale:v1:covers")
@@ -51,10 +51,10 @@ def handover(beyond_redis, writer, reader, stack, settings, tmp_path_factory):
         site.publish(raw_insert(2), users)
         beat_ms = site.publish_beat()
 
-        with site.served_by(reader, UNSTALE_RAW=str(rules)) as second:
-            second.await_ready()
+        with site.served_by(reader, UNSTALE_RAW=str(rules)):
+            site.await_ready()
             site.await_applied()
-            yield SimpleNamespace(site=site, worker=second, covers=covers, beat_ms=beat_ms)
+            yield SimpleNamespace(site=site, worker=site.worker, covers=covers, beat_ms=beat_ms)
 
 
 def test_events_from_between_the_workers_are_applied(handover):

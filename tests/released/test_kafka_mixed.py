@@ -24,10 +24,10 @@ def sites(beyond_redis, release, today, stack, settings, tmp_path_factory):
     with ExitStack() as running:
         for database, tree in enumerate((release, today), 2):
             site = running.enter_context(deployment(stack, settings, database, folder))
-            site.sidecar = running.enter_context(site.served_by(tree, "run"))
+            running.enter_context(site.served_by(tree, "run"))
             sites[tree] = site
         for site in sites.values():
-            site.sidecar.await_ready()
+            site.await_ready()
             site.publish_beat()  # A source's first beat invalidates all that it covers.
             site.await_applied()
         yield sites
@@ -148,7 +148,7 @@ def test_the_releases_events_delete_and_raise_the_same_keys(sites, release, toda
 
 
 def get(site, path):
-    address = site.sidecar.logged("started")[0]["listen"]
+    address = site.worker.logged("started")[0]["listen"]
     return httpx.get(f"http://{address}{path}", trust_env=False, verify=False)
 
 

@@ -167,16 +167,37 @@ class _Connections(KafkaConnectionManager):  # type: ignore[misc]
 def finish_every_join(consumer: Any) -> None:
     """Keeps a consumer from dropping a join that outlasts the poll which began it.
 
-    A poll takes up a join only while the client sees a need to rejoin. If that need was a change in
-    the topics' partitions, the group's leader loses sight of it halfway, as it assigns them. The
-    client would then never take its share, nor send another heartbeat, and would raise no error.
+    The client drops one in two ways, and raises no error for either:
+
+    - A poll takes up a join only while the client sees a need to rejoin. If that need was a change
+      in the topics' partitions, the group's leader loses sight of it halfway, as it assigns them.
+      The client would then never take its share, nor send another heartbeat.
+    - A poll takes up only a join that is still under way. If the join ended between two polls, the
+      client would begin another, and a busy worker may miss the end of each one.
     """
     consumer._coordinator.__class__ = _Coordinator
 
 
 class _Coordinator(ConsumerCoordinator):  # type: ignore[misc]
+    _join_task: Any
+
     def need_rejoin(self) -> bool:
         return bool(self.rejoining or super().need_rejoin())
+
+    async def join_group_async(self, timeout_ms: float | None = None) -> bool:
+        # A member that has lost its generation meanwhile has no use for the join's outcome.
+        if self._join_task is not None and self.rebalance_in_progress():
+            self._join_task = _UnclaimedJoin(self._join_task)
+        return bool(await super().join_group_async(timeout_ms))
+
+
+class _UnclaimedJoin:
+    """Looks like a join that is under way, so that the client asks for its outcome."""
+
+    is_done = False
+
+    def __init__(self, join: Any) -> None:
+        self.add_callback, self.add_errback = join.add_callback, join.add_errback
 
 
 def position(consumer: Any, where: Any) -> int | None:
