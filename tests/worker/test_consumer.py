@@ -69,6 +69,33 @@ def test_a_leader_gets_its_share_though_no_poll_was_waiting_when_the_join_ended(
     assert source.assigned == {Partition(topic.name, 0), Partition(topic.name, 1)}
 
 
+def test_a_member_gets_its_share_though_every_join_ends_between_two_polls(topic, join):
+    source = join()
+    coordinator = source._consumer._coordinator
+    coordinator.request_rejoin()
+    assert source.poll(0).was_rebalanced
+    generation = coordinator._generation.generation_id
+    for _ in range(3):
+        if join_under_way := coordinator._join_task:
+            ended = threading.Event()
+            join_under_way.add_callback(lambda _, ended=ended: ended.set())
+            assert ended.wait(30)
+        source.poll(0)
+    assert source.assigned == {Partition(topic.name, 0)}
+    assert coordinator._generation.generation_id <= generation + 1
+
+
+def test_a_partition_that_is_added_is_read_from_its_start_whatever_its_records_times(topic, join):
+    source = join()
+    with topic.admin() as admin:
+        admin.create_partitions({topic.name: 2})
+    with closing(KafkaProducer(bootstrap_servers=topic.servers)) as producer:
+        producer.send(topic.name, b"Its sender's clock is slow.", partition=1, timestamp_ms=1)
+    source._consumer.topics()
+    eventually(lambda: source.poll(0.1) and len(source.assigned or ()) == 2)
+    assert source.group_offset(Partition(topic.name, 1)) == 0
+
+
 def test_an_idle_a_paused_and_a_spare_consumer_are_left_alone(topic, join, monkeypatch):
     first = join()
     spare, owner = sorted([first, join(first)], key=lambda each: len(each.assigned))

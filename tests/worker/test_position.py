@@ -36,6 +36,21 @@ def test_a_new_group_starts_at_the_end_and_misses_nothing_once_ready(server, top
     assert plain_keys(server) == {"history"}
 
 
+def test_a_partition_that_was_added_while_no_worker_ran_is_read_from_its_start(
+    server, topic, start_worker
+):
+    topic.create(partitions=2)
+    topic.publish([{"v": 1, "keys": ["history"]}], partition=1)
+    put(server, "history", "news")
+    start_worker().stop()
+    with topic.admin() as admin:
+        admin.create_partitions({topic.name: 3})
+    topic.publish([{"v": 1, "keys": ["news"]}], partition=2)
+    start_worker()
+    await_applied(server, topic, 2)
+    assert plain_keys(server) == {"history"}
+
+
 def test_sigterm_finishes_the_last_pass_and_exits_0(server, topic, start_worker):
     worker = start_worker(settle=1)
     assert_flowing(server, topic)

@@ -70,12 +70,12 @@ def test_whatever_the_worker_missed_widens_and_a_restart_alone_does_not(
 ):
     users = of_table(topic)
 
-    def restart(table=users):
+    def restart(table=users, partition=0):
         """Returns the keys that outlive it, and why it widened."""
         put(server, "user:7", "user:7:login")
         worker = start_worker(raw=raw)
-        table.publish([None])
-        await_applied(server, table)
+        table.publish([None], partition)
+        await_applied(server, table, partition)
         reasons = ("changed-rule", "gap", "new-partition")
         met = [why for why in reasons if worker.metric("unstale_events_widened_total", reason=why)]
         assert worker.stop() == 0
@@ -87,6 +87,10 @@ def test_whatever_the_worker_missed_widens_and_a_restart_alone_does_not(
     with topic.admin() as admin:
         admin.delete_records({TopicPartition(users.name, 0): users.end()})
     assert restart() == ({"user:7:login"}, ["gap"])
+    with topic.admin() as admin:
+        admin.create_partitions({users.name: 2})
+    users.publish([insert(id=7)], partition=1)
+    assert restart(partition=1) == ({"user:7:login"}, [])  # It reads the row, and need not widen.
     unseen = of_table(topic, "us.users")
     unseen.publish([insert(id=7)])
     assert restart(unseen) == ({"user:7:login"}, ["new-partition"])

@@ -80,6 +80,7 @@ class KafkaSource:
         self._listener: Any = None
         self._watchdog: Watchdog | None = None
         self._reading: set[Partition] = set()
+        self._of_new_topics: set[Partition] = set()
 
     def poll(self, timeout_s: float) -> Polled:
         with self._clients.translating():
@@ -106,16 +107,14 @@ class KafkaSource:
     def group_offset(self, partition: Partition) -> int:
         """Returns the group's offset, and commits one first if there is none.
 
-        That one is the partition's end as it was when this process began. The present end would
-        skip events, because the worker may have been ready all through an outage.
+        In a topic that is new to the group, that one is the partition's end as it was when this
+        process began. The present end would skip events, because the worker may have been ready
+        all through an outage. A partition that was added later is read from its start.
         """
-        where = TopicPartition(*partition)
         with self._clients.translating():
-            offset: int | None = self._consumer.committed(where, timeout_ms=TIMEOUT_MS)
+            offset = self._committed(partition)
             if offset is None:
-                end = self._consumer.end_offsets([where])[where]
-                since = self._consumer.offsets_for_times({where: self._started_ms})[where]
-                offset = min(end, since.offset if since else end)
+                offset = self._end_at_start(partition) if partition in self._of_new_topics else 0
                 self.commit({partition: offset}, wait=True)
         return offset
 
@@ -187,8 +186,29 @@ class KafkaSource:
         self._consumer = self._clients.consumer(self._group, **(_SPREAD if self._is_raw else {}))
         use_lean_records(self._consumer)
         finish_every_join(self._consumer)
+        # It looks before it joins, since the members of a new group commit as soon as they have.
+        self._of_new_topics = set(chain.from_iterable(map(self._partitions_if_new, self.topic_ids)))
         self._listener = _RebalanceListener(self._consumer)
         self._consumer.subscribe(list(self.topic_ids), listener=self._listener)
+
+    def _partitions_if_new(self, topic: str) -> list[Partition]:
+        """Returns the topic's partitions, or none if the group has an offset in any of them."""
+        found = find_topic(self._admin, topic) or {"partitions": ()}
+        partitions = [Partition(topic, each["partition_index"]) for each in found["partitions"]]
+        is_new = all(self._committed(each) is None for each in partitions)
+        return partitions if is_new else []
+
+    def _committed(self, partition: Partition) -> int | None:
+        offset: int | None = self._consumer.committed(
+            TopicPartition(*partition), timeout_ms=TIMEOUT_MS
+        )
+        return offset
+
+    def _end_at_start(self, partition: Partition) -> int:
+        where = TopicPartition(*partition)
+        end = self._consumer.end_offsets([where])[where]
+        since = self._consumer.offsets_for_times({where: self._started_ms})[where]
+        return int(min(end, since.offset if since else end))
 
     def _fetch(self, timeout_s: float) -> Polled:
         polled = Polled()

@@ -120,7 +120,7 @@ class PartitionWorker:
         """Announces a raw source's templates, and widens if the start skips records."""
         reason = self._continuity.follow(event, start)
         if skips_records:
-            # The partition may have come into being while no worker ran.
+            # The topic may have come into being while no worker ran.
             self._continuity.widen_source(event["source"], start)
         if reason or skips_records:
             report_loss(event["source"], reason or "new-partition")
