@@ -5,7 +5,7 @@ import pytest
 from stack import connectors
 from unstale.commands.doctor.postgres import check_beat, check_publication
 from unstale.commands.doctor.tables import check_tables
-from unstale.connectors import Connector
+from unstale.connectors import Connector, capture
 from unstale.connectors.checks.report import findings
 from unstale.databases import BEAT_COLUMNS
 from unstale.databases.catalog import (
@@ -75,3 +75,34 @@ def test_both_commands_give_one_verdict(changes, levels):
 
 def test_only_the_catalog_shows_that_an_excluded_column_arrives_in_the_key():
     assert verdicts({"column.exclude.list": "public.orders.id"}) == ({"error"}, set())
+
+
+@pytest.mark.parametrize(
+    ("setting", "listed", "by_catalog", "offline"),
+    [
+        ("column.exclude.list", "public.orders.owner", True, True),
+        ("column.exclude.list", r"public\.orders\.id", True, True),
+        ("column.exclude.list", r"public\.orders\.(own|buy)er", True, True),
+        ("column.exclude.list", r"public\.(orders\.owner|other\.a)", True, True),
+        ("column.exclude.list", r"public\..*", True, True),
+        ("column.exclude.list", ".*ner", True, True),
+        ("column.exclude.list", r".*\.note", False, True),
+        ("column.exclude.list", r"public.other.owner, .*\.other\..*", False, False),
+        ("column.exclude.list", "${env:COLUMNS}", False, False),
+        ("column.include.list", "public.orders.id", True, True),
+        ("column.include.list", "public.orders.id,public.orders.owner", False, True),
+        ("column.include.list", r"public\.orders\..*,public.other.id", False, False),
+        ("column.mask.with.3.chars", "public.orders.owner", True, True),
+        ("column.truncate.to.3.chars", "public.orders.owner", True, True),
+    ],
+)
+def test_an_update_is_hidden_if_it_can_change_only_what_is_not_compared(
+    setting, listed, by_catalog, offline
+):
+    def hiding(skips, columns):
+        connector = Connector.without_file({setting: listed, "skip.messages.without.change": skips})
+        return [each.setting for each in capture.hides_updates(connector, ORDERS.name, columns)]
+
+    assert hiding("True", ORDERS.columns) == [setting] * by_catalog
+    assert hiding("True", None) == [setting] * offline
+    assert hiding("false", ORDERS.columns) == []

@@ -24,6 +24,7 @@ def like(connector_class, schema, **settings):
 
 MYSQL = like("mysql.MySqlConnector", "bank") | {"database.server.id": 7}
 DB2 = like("db2.Db2Connector", "BANK") | {"skipped.operations": None}
+SKIPPING = POSTGRES | {"skip.messages.without.change": True}
 SINK = {
     "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
     "tasks.max": 4,
@@ -48,6 +49,9 @@ GOOD = {
     "java-only": POSTGRES | {"table.include.list": r"public\.(?!audit).*"},
     "any-schema": POSTGRES | {f"{RULE}table": "*.limit_matrix", "schema.exclude.list": "audit"},
     "unused-column": POSTGRES | {"column.exclude.list": r".*\.name,public.account_bal.avail.*"},
+    "skips-nothing-hidden": SKIPPING | {"column.exclude.list": "public.unruled.note"},
+    "skips-only-unwatched": SKIPPING
+    | {"column.exclude.list": "public.limit_matrix.note", f"{RULE}columns": "account_id,channel"},
     "idempotent": POSTGRES
     | {
         "producer.override.max.in.flight.requests.per.connection": 5,
@@ -111,6 +115,9 @@ ERRORS = [
     (POSTGRES, "column.exclude.list", r".*\.channel", "needs the column channel"),
     (POSTGRES, "column.include.list", ".*(_id|currency|beat.*)", "add public.limit_matrix.channel"),
     (POSTGRES, "column.mask.with.3.chars", "public.limit_matrix.channel", "as it is stored"),
+    (SKIPPING, "column.exclude.list", "public.limit_matrix.note", "without.change to false"),
+    (SKIPPING, "column.include.list", ".*(_id|currency|channel|beat.*)", "is never sent"),
+    (SKIPPING, "column.truncate.to.9.chars", "public.limit_matrix.note", "is never sent"),
     (POSTGRES, "skipped.operations", None, "truncates are skipped by default"),
     (MYSQL, "skipped.operations", "t", "write none"),
     (DB2, "skipped.operations", " T , d ", "skips deletes"),

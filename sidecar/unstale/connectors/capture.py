@@ -18,6 +18,7 @@ from unstale.databases.catalog import OPERATIONS, BinlogFilters, Catalog, Name, 
 
 _ANY_SCHEMA = "*."
 _REWRITES = re.compile(r"column\.(mask\.(with\.\d+\.chars|hash\..+)|truncate\.to\.\d+\.chars)")
+_SKIP_UNCHANGED = "skip.messages.without.change"
 _OPTIONS = re2.Options()
 _OPTIONS.case_sensitive = False
 _OPTIONS.log_errors = False
@@ -69,9 +70,39 @@ def beat_column_obstacles(connector: Connector, table: Name) -> list[tuple[str, 
 def rewriting_settings(connector: Connector, table: Name, column: str) -> list[str]:
     """Returns the settings that mask a column or cut it short, without the salt in their names."""
     return [
-        re.sub(r"(?<=\.with\.salt\.).*", "***", setting)
+        _without_salt(setting)
         for setting, listed in connector.settings.items()
         if _REWRITES.fullmatch(setting) and _must_match(listed, f"{table}.{column}")
+    ]
+
+
+def hides_updates(
+    connector: Connector, table: Name, columns: Collection[str] | None = None
+) -> list[Obstacle]:
+    """Returns the settings under which an update of a table may send no record at all.
+
+    With `skip.messages.without.change`, Debezium compares the old and the new row after it has
+    left out, masked and cut short their columns, those of the primary key too. Give the `columns`
+    whose updates matter. Without them, the table may have any column.
+    """
+    if connector.word(_SKIP_UNCHANGED) != "true":
+        return []
+
+    def hides(setting: str, listed: str) -> bool:
+        if setting == "column.include.list":
+            # Whatever takes in two columns this unlike was written to take in all.
+            names = ("a", "Z_9 z") if columns is None else columns
+            return any(missing_entry(connector, setting, f"{table}.{each}") for each in names)
+        if setting != "column.exclude.list" and not _REWRITES.fullmatch(setting):
+            return False
+        if columns is None:
+            return any(_may_name_a_column(pattern, table) for pattern in _patterns(listed))
+        return any(_must_match(listed, f"{table}.{each}") for each in columns)
+
+    return [
+        Obstacle(_without_salt(setting), f"set {_SKIP_UNCHANGED} to false")
+        for setting, listed in connector.settings.items()
+        if hides(setting, listed)
     ]
 
 
@@ -150,6 +181,23 @@ def _list_obstacles(connector: Connector, kind: str, name: str) -> Iterator[Obst
     # An entry that is written out excludes its names, whatever a placeholder adds beside it.
     if _must_match(connector.text(setting := f"{kind}.exclude.list"), name):
         yield Obstacle(setting, f"make this list spare {name}")
+
+
+def _without_salt(setting: str) -> str:
+    return re.sub(r"(?<=\.with\.salt\.).*", "***", setting)
+
+
+def _may_name_a_column(pattern: str, table: Name) -> bool:
+    """Says whether the part of a column's pattern before its last dot may take in a table."""
+    if "${" in pattern:
+        return False
+    heads = [pattern[: dot.start()] for dot in _SEPARATOR.finditer(pattern)]
+    if not heads:
+        return not _LITERAL.fullmatch(pattern)
+    # In `public\..*` the last dot follows the schema, and the wildcard takes in the table.
+    return _pattern_may_match(heads[-1], str(table)) or any(
+        _may_match(pattern, f"{table}.{word}") for word in re.findall(r"\w+", pattern)
+    )
 
 
 def _may_match(listed: str, name: str) -> bool:

@@ -108,6 +108,10 @@ def _ruled_table(connector: Connector, prefix: str, rule: Rule) -> Iterator[Find
             yield error(setting, f"{needed}, which is excluded; {remedy}")
         for setting in capture.rewriting_settings(connector, table, column):
             yield error(setting, f"{needed} as it is stored; take it out of this list")
+    if "u" in rule.ops:
+        for setting, remedy in capture.hides_updates(connector, table, rule.columns or None):
+            unsent = f"an update of {rule.table} that changes only what this hides is never sent"
+            yield error(setting, f"{unsent}; {remedy}")
 
 
 def _beat_table(connector: Connector, spelling: str) -> Iterator[Finding]:
