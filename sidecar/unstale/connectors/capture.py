@@ -191,7 +191,7 @@ def _may_name_a_column(pattern: str, table: Name) -> bool:
     """Says whether the part of a column's pattern before its last dot may take in a table."""
     if "${" in pattern:
         return False
-    heads = [pattern[: dot.start()] for dot in _SEPARATOR.finditer(pattern)]
+    heads = [pattern[: dot.start()].removesuffix("\\") for dot in _SEPARATOR.finditer(pattern)]
     if not heads:
         return not _LITERAL.fullmatch(pattern)
     # In `public\..*` the last dot follows the schema, and the wildcard takes in the table.
