@@ -37,6 +37,16 @@ def test_a_pattern_follows_the_templates_that_a_source_announced(server, unstale
     assert calls(server, "keys") == 0
 
 
+def test_plain_keys_may_start_with_the_namespace(server, unstale):
+    put(server, "shop:key", "shop:swept:1", "shop:v10:swept", "shop:v1:w:bank")
+    put(server, "shop:member", "shop:v1:holds", tags=["t"])
+    flags = ["--namespace=shop", "--key=shop:key", "--tag=t", "--pattern=shop:*"]
+    flags += ["--sweep-prefixes=shop:swept:,shop:v1"]
+    assert json.loads(unstale("purge", *flags, "--dry-run", "--json").stdout)["keys"] == 4
+    assert unstale("purge", *flags).stdout == "Deleted 4 plain keys.\n"
+    assert set(server.keys()) == {"shop:v1:w:bank", "shop:v1:holds"}
+
+
 @pytest.mark.parametrize("flags", [[], ["--key", "\udcff"], ["--tag"], ["stray"]])
 def test_wrong_usage_exits_2(unstale, flags):
     assert unstale("purge", *flags).returncode == 2

@@ -33,7 +33,7 @@ def test_the_defaults():
     found = loading.load({}, {"UNSTALE_TOPIC": " ", "UNSTALE_SERVICE_HOST": "from Kubernetes"})
     assert (found.kafka, found.redis_url) == ("localhost:9092", "redis://localhost:6379/0")
     assert found.topic == found.group == "cache-invalidation"
-    assert (found.layout.own, found.tag_prefix, found.owner) == ("unstale:", "tag:", "unstale")
+    assert (found.layout.own, found.tag_prefix, found.owner) == ("unstale:v1:", "tag:", "unstale")
     assert (found.settle, found.sweep_prefixes, found.connectors) == (0.25, (), ())
     assert (found.connect_url, found.listen) == ("http://localhost:8083", ("127.0.0.1", 8090))
 
@@ -109,9 +109,10 @@ def test_every_problem_is_reported_at_once():
         loading.load({"settle": "-1"}, {"UNSTALE_REDIS_URL": "localhost:6379"})
 
 
-def test_tag_sets_may_not_lie_inside_the_namespace():
+def test_tag_sets_may_share_the_namespace_but_not_lie_among_unstales_own_keys():
     with pytest.raises(InputError, match="inside the namespace"):
-        loading.load({"namespace": "tag"}, {})
+        loading.load({"namespace": "shop", "tag_prefix": "shop:v1:tag:"}, {})
+    assert loading.load({"namespace": "shop", "tag_prefix": "shop:tag:"}, {}).namespace == "shop"
 
 
 SASL = """\

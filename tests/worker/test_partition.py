@@ -10,6 +10,7 @@ from unstale.events.intake import Intake
 from unstale.store.checkpoint import CheckpointMovedError
 from unstale.store.client import Store
 from unstale.store.layout import Layout
+from unstale.store.names import Names
 from unstale.worker.partition import PartitionWorker
 from unstale.worker.passes import Passes
 
@@ -120,6 +121,15 @@ def bucketed(cluster):
     rig = Rig(f"{cluster.url}?buckets=3")
     rig.start()
     return rig
+
+
+def test_plain_keys_and_epochs_may_start_with_the_namespace_on_a_cluster(cluster, bucketed):
+    client, own = cluster.client(), bucketed.store.buckets[0].key("precious")
+    put(client, "unstale:key")
+    put(client, "unstale:member", own, tags=["t"])
+    bucketed.store.invalidate(Names({"t"}, {"unstale:key", own}, epochs={"unstale:epoch": 3}))
+    kept = [client.exists(key) for key in ("unstale:key", "unstale:member", own, "unstale:epoch")]
+    assert kept == [0, 0, 1, 1]
 
 
 def test_a_bucket_without_a_checkpoint_sends_the_worker_back_to_the_groups_offset(

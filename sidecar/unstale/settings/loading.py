@@ -190,8 +190,8 @@ def _conflicts(settings: Settings, needed: Collection[str]) -> Iterator[str]:
     """Yields the problems of settings that are valid alone, but not together."""
     if settings.tag_prefix.startswith(settings.layout.own):
         yield (
-            f"the tag prefix lies inside the namespace {settings.layout.own}, where no event may "
-            f"delete; change {variable('tag_prefix')} or {variable('namespace')}"
+            f"the tag prefix lies inside the namespace's own keys, {settings.layout.own}, where no "
+            f"event may delete; change {variable('tag_prefix')} or {variable('namespace')}"
         )
     if "kafka" in needed:
         protocol = variable("kafka_security_protocol")

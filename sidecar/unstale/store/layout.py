@@ -28,12 +28,15 @@ class Layout:
 
     @property
     def own(self) -> str:
-        """Returns the start of unstale's own keys, which no plain name may reach."""
-        return f"{self.namespace}:"
+        """Returns the start of unstale's own keys, which no plain name may reach.
+
+        The rest of the namespace is the application's, whose keys often start with the same word.
+        """
+        return f"{self.namespace}:v{VERSION}:"
 
     def buckets(self, in_cluster: int) -> list[Bucket]:
         """Returns one bucket for a single Redis. The first keeps what exists once, like sweeps."""
-        start = f"{self.namespace}:v{VERSION}:"
+        start = self.own
         if not in_cluster:
             return [Bucket(0, start)]
         if "{" in start:

@@ -124,8 +124,9 @@ def guess(table: Table, layout: Layout, home: str) -> Guess:
 
 
 def _prefix(name: Name, layout: Layout, home: str) -> str:
-    # Keys named after a table called "tag" would lie among the tag sets.
-    is_taken = f"{name.table}:".startswith((layout.own, layout.tag_prefix))
+    # Keys named after a table called "tag" would lie among the tag sets, and an older worker
+    # deletes nothing that starts with the namespace.
+    is_taken = f"{name.table}:".startswith((f"{layout.namespace}:", layout.tag_prefix))
     text = name.table if name.schema == home and not is_taken else str(name)
     return re.sub("[{},]", r"\g<0>\g<0>", text.replace("${", "$_{"))
 
