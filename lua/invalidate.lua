@@ -60,7 +60,12 @@ local function members_of(set)
 end
 
 local last_stamp = 4 + step.stamps
-if step.stamps > 0 then redis.call('UNLINK', unpack(KEYS, 5, last_stamp)) end
+if step.stamps > 0 then
+  -- Redis replicates an UNLINK, with all of its keys, only if one of them exists. A client of a
+  -- writable replica keeps stamps that exist only there, and the watermark would vouch for them.
+  redis.pcall('SET', KEYS[5], '')
+  redis.call('UNLINK', unpack(KEYS, 5, last_stamp))
+end
 
 -- Members leave their set only after their keys have gone: a script that fails is not rolled back.
 local handled, taken, emptied, finished = 0, 0, {}, {}

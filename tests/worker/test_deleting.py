@@ -156,7 +156,8 @@ def test_namespace_and_tag_prefix_are_settings(server, topic, start_worker):
     start_worker(namespace="ours", tag_prefix="labels/")
     topic.publish([{"v": 1, "tags": ["t"]}])
     await_gone(server, "k")
-    assert set(server.keys()) == {"spared", "tag:t", f"ours:v1:checkpoint:{topic.name}:0"}
+    ours = {f"ours:v1:checkpoint:{topic.name}:0", "ours:v1:clock"}
+    assert set(server.keys()) == {"spared", "tag:t", *ours}
 
 
 @pytest.mark.parametrize(("share", "offsets"), [(0, [1]), (1, [0, 1])])

@@ -3,7 +3,9 @@
 import pytest
 
 from stack.caches import put
-from stack.redises import Cluster
+from stack.daemons import eventually
+from stack.ports import HOST
+from stack.redises import Cluster, Single
 from tests.worker.listed_topic import PARTITION, ListedTopic
 from unstale.errors import UnavailableError
 from unstale.events.intake import Intake
@@ -107,6 +109,38 @@ def test_a_restore_is_noticed_though_no_event_comes(server, rig):
     server.restore(f"unstale:v1:{CHECKPOINT}", 0, saved, replace=True)
     with pytest.raises(CheckpointMovedError):
         rig.worker.verify()
+
+
+@pytest.fixture(scope="module")
+def replicated(tmp_path_factory):
+    """Gives a primary, and a replica that takes writes."""
+    folder = tmp_path_factory.mktemp("replicated")
+    with Single(folder) as primary, Single(folder) as replica:
+        replica.node(replica.primary).config_set("replica-read-only", "no")
+        replica.node(replica.primary).replicaof(HOST, primary.primary)
+        eventually(lambda: primary.is_in_step(primary.primary, replica.primary))
+        yield primary, replica
+
+
+def test_a_writable_replica_gets_deletes_and_no_watermark(replicated):
+    _, replica = replicated
+    rig, node = Rig(replica.url), replica.node(replica.primary)
+    put(node, "a")
+    rig.start()
+    rig.receive({"keys": ["a"]}, rig.beat(1))
+    rig.settle()
+    assert (rig.worker.offset, node.exists("a", "unstale:v1:w:bank")) == (2, 0)
+
+
+def test_a_stamp_that_only_a_writable_replica_has_goes_before_the_watermark_comes(replicated):
+    primary, replica = replicated
+    rig, node = Rig(primary.url), replica.node(replica.primary)
+    node.mset(stamps := {f"unstale:v1:k:{key}": "1 ab" for key in "ab"})
+    rig.start()
+    rig.receive({"keys": ["a", "b"]}, rig.beat(1))
+    rig.settle()
+    eventually(lambda: node.exists("unstale:v1:w:bank"))
+    assert not node.exists(*stamps)
 
 
 @pytest.fixture(scope="module")

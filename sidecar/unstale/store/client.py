@@ -7,7 +7,7 @@ from typing import Any
 import msgspec
 
 from unstale.rules.sweeps import Cover, Sweep
-from unstale.store import holds, watermark
+from unstale.store import clock, holds, stamps, watermark
 from unstale.store.checkpoint import Checkpoint, LastPass
 from unstale.store.invalidation import Found, Tally, take, to_json
 from unstale.store.keyspace import Keyspace
@@ -46,6 +46,16 @@ class Store(Keyspace):
             oldest[source] = min(mark.at_ms if mark else 0 for mark in marks)
         now_ms = self.now_ms()
         return {source: (now_ms - at) / 1000 if at else None for source, at in oldest.items()}
+
+    def check_clocks(self, earliest_ms: Sequence[int]) -> list[clock.Reading]:
+        """Runs `lua/clock.lua` in each bucket, with the earliest time that its clock can show."""
+        sources = _hash(self._in_first_bucket("HGETALL", "covers"))
+        names = ["clock", stamps.EVERYTHING, *map(watermark.name, sources)]
+        calls = [
+            (bucket.slot, wire.script("clock", list(map(bucket.key, names)), [earliest]))
+            for bucket, earliest in zip(self.buckets, earliest_ms, strict=True)
+        ]
+        return [clock.Reading(*reply) for reply in self._send(calls)]
 
     def gauges(self) -> dict[str, int]:
         """Sums the primaries' figures. An account that may not ask for INFO gets zeros there."""

@@ -3,6 +3,7 @@
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
+from itertools import pairwise
 from typing import Any
 
 from unstale import urls
@@ -15,7 +16,7 @@ from unstale.transport.router import Call, Refusal, Router
 from unstale.transport.wire import Command, Key, run_blocking
 
 PAGE = 500
-_SWEEP_PAGE = 150  # A sweep goes on for long, so its calls set the applications' p99.
+SWEEP_PAGE = 150  # A sweep goes on for long, so its calls set the applications' p99.
 _PING_S = 0.5  # Or a long scan of one node would leave the others to their idle timeout.
 
 
@@ -48,6 +49,13 @@ class Keyspace:
         (reply,) = self._send([(self.buckets[0].slot, ("TIME",))])
         return wire.microseconds(reply) // 1000
 
+    def is_replica(self) -> bool:
+        """Says whether a replica answers. Unlike INFO and ROLE, HELLO needs no permission."""
+        if self.is_cluster:  # Its replicas redirect every command.
+            return False
+        (reply,) = run_blocking(self._router.ask([(0, ("HELLO",))]))
+        return isinstance(reply, list) and (b"role", b"replica") in pairwise(reply)
+
     def primaries(self) -> list[str]:
         return run_blocking(self._router.primaries())
 
@@ -68,7 +76,7 @@ class Keyspace:
     def scan(self, start: bytes) -> Iterator[list[bytes]]:
         """Yields pages, often empty, of the keys that begin with `start` and are not our own."""
         own, primaries, ranges = self.layout.own.encode(), self.primaries(), self._router.ranges
-        for keys in self.pages(primaries, literal(start) + b"*", count=_SWEEP_PAGE):
+        for keys in self.pages(primaries, literal(start) + b"*", count=SWEEP_PAGE):
             yield [key for key in keys if not key.startswith(own)]
         # A key that went from a node not yet scanned to one that had been was seen on neither.
         if self.is_cluster and (

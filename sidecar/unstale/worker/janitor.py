@@ -17,6 +17,7 @@ from unstale.store.client import Store
 from unstale.store.invalidation import Tally
 from unstale.vitals import Vitals
 from unstale.worker import metrics
+from unstale.worker.clock_watch import ClockWatch
 
 _log = structlog.get_logger()
 _IDLE_S = 1.0
@@ -112,12 +113,12 @@ class Chores:
 
 
 class Janitor:
-    """Does the chores on a thread of its own."""
+    """Does the chores on a thread of its own, and watches Redis's clock between them."""
 
     def __init__(self, store: Store) -> None:
         self.vitals = Vitals("janitor")
         self.vitals.is_ready = True
-        self._chores = Chores(store)
+        self._chores, self._clock = Chores(store), ClockWatch(store)
         self._woken = threading.Event()
 
     def wake(self) -> None:
@@ -130,11 +131,13 @@ class Janitor:
             self._woken.clear()
             started = time.monotonic()
             try:
-                is_busy = chores.drain_some() | (chores.continue_scan() or chores.begin_scan())
+                is_busy = self._clock.step()
+                is_busy |= chores.drain_some() | (chores.continue_scan() or chores.begin_scan())
                 self.vitals.reached("Redis")
             except UnavailableError as error:
                 self.vitals.failed(error)
                 chores.forget_scan()
+                self._clock.forget_scan()
                 is_busy = False
             if is_busy:
                 rest_after(started)

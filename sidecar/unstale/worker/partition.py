@@ -38,7 +38,7 @@ class PartitionWorker:
         self._allowed = passes.intake.allowed
         self._partition, self._raw = partition, raw
         self._topic_id = source.topic_ids[partition.topic]
-        self._is_behind = False
+        self._is_behind = self._is_replica = False
         self.settling = Settling(passes.settle_s)
 
         # Kafka is asked first: once the group has an offset, a Redis that is down costs no event.
@@ -129,5 +129,17 @@ class PartitionWorker:
         for wait in batch.dead_letters:
             wait()
         position = {"offset": str(batch.next_offset), "topic_id": topic_id or self._topic_id}
-        advance = Advance(batch.checkpoint | position, batch.covers, batch.watermarks)
+        watermarks = batch.watermarks if batch.watermarks and self._may_vouch() else {}
+        advance = Advance(batch.checkpoint | position, batch.covers, watermarks)
         self._passes.last(batch, (self._checkpoint, advance))
+
+    def _may_vouch(self) -> bool:
+        """A replica's primary never sees our deletes, and may send an invalidated stamp again."""
+        was_replica, self._is_replica = self._is_replica, self._store.is_replica()
+        if self._is_replica and not was_replica:
+            _log.error(
+                "Redis is a replica, so it gets no watermark and its primary gets no deletes; "
+                "point UNSTALE_REDIS_URL at the primary",
+                redis=self._store.address,
+            )
+        return not self._is_replica
