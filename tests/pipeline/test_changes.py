@@ -38,8 +38,10 @@ def events(topic):
 def capture(server, database, topic, start_worker, start_connector, events):
     """Makes the table `t`, and a connector with one rule for it. Returns the worker."""
 
-    def start(columns, *, identity="FULL", more=None, **rule):
-        database.execute(f"CREATE TABLE t ({columns}); ALTER TABLE t REPLICA IDENTITY {identity}")
+    def start(columns, *, identity="FULL", partitioned_by=None, more=None, **rule):
+        partitions = f"PARTITION BY {partitioned_by}" if partitioned_by else ""
+        database.execute(f"CREATE TABLE t ({columns}) {partitions}")
+        database.execute(f"ALTER TABLE t REPLICA IDENTITY {identity}")
         worker = start_worker()
         start_connector(
             {
@@ -107,6 +109,46 @@ def test_a_row_that_moves_and_is_deleted_invalidates_both_customers(
         assert not server.exists(*stale)
         assert plain_keys(server) & {"of:3"} == survivors
     assert "cust:0" not in json.dumps(events())
+
+
+def test_a_partition_without_the_full_identity_widens_and_its_sibling_stays_exact(
+    database, capture, events
+):
+    # Debezium invents a value of its own for each of these types, and none may pass for real.
+    others = {
+        "text": "'x'",
+        "text DEFAULT 'new'": "'paid'",
+        "char(3) DEFAULT 'a'": "'b'",
+        "numeric(20,10)": "1.5",
+        "numeric DEFAULT 2.50": "1.5",
+        "money": "1.5",
+        "float8": "1.5",
+        "boolean DEFAULT true": "false",
+        "uuid DEFAULT gen_random_uuid()": "DEFAULT",
+        "timestamptz DEFAULT now()": "DEFAULT",
+        **dict.fromkeys(("date", "time", "timetz", "timestamp", "timestamptz"), "now()"),
+        **dict.fromkeys(("jsonb", "bytea", "interval", "varbit", "tsvector"), "'1'"),
+        "int[]": "'{1}'",
+        "inet": "'10.0.0.1'",
+    }
+    columns = ", ".join(f"c{n} {kind} NOT NULL" for n, kind in enumerate(others))
+    capture(
+        f"id int PRIMARY KEY, customer int NOT NULL, agent int, {columns}",
+        partitioned_by="LIST (id)",
+        more={"publish.via.partition.root": "true"},
+        tags="customers:{customer},agents:{agent}",
+    )
+    database.execute("""
+        CREATE TABLE t1 PARTITION OF t FOR VALUES IN (1); ALTER TABLE t1 REPLICA IDENTITY FULL;
+        CREATE TABLE t2 PARTITION OF t FOR VALUES IN (2)""")
+    for row in ("1, 0, NULL", "2, 8, 9"):
+        database.execute(f"INSERT INTO t VALUES ({row}, {', '.join(others.values())})")
+        database.execute("DELETE FROM t")
+    eventually(lambda: len(events("d")) == 2)
+    assert [(e.get("tags"), e.get("patterns"), e.get("widened")) for e in events("d")] == [
+        (["customers:0", "agents:null"], None, None),
+        (None, ["customers:*", "agents:*"], "doubtful-before-image"),
+    ]
 
 
 def test_a_changed_primary_key_invalidates_both_rows(server, database, topic, capture, events):

@@ -154,6 +154,16 @@ def test_without_a_schema_any_old_value_may_be_an_invented_default():
     assert names(reader(**rule)({"id": 0}, by_index)) == {"id:*", "owner:*"}
     full = reader({"unstale.raw.before.image": "full"}, **rule)
     assert names(full({"id": 1}, delete)) == {"id:1", "owner:5"}
+    old = {"id": 1, "owner": 0, "state": "new"}
+    assert names(full({"id": 1}, record("d", before=old))) == {"id:1", "owner:*"}
+    assert names(full({"id": 1}, record("u", old, old))) == {"id:1", "owner:0"}
+
+
+@pytest.mark.parametrize(("form", "more"), [("plain", {}), ("schemas", SCHEMAS)])
+def test_a_recorded_delete_that_holds_only_its_key_widens_whatever_before_image_says(form, more):
+    read = reader(more | {"unstale.raw.before.image": "full"}, keys="owner:{owner}")
+    deletes = [event for each in RECORDED[form] if (event := read(*each)).get("op") == "d"]
+    assert [names(event) for event in deletes] == [{"owner:*"}] * 2
 
 
 @pytest.mark.parametrize(("keeps_null", "unchanged"), [("false", set()), ("true", {"id:1"})])

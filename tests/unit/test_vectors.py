@@ -90,9 +90,11 @@ def test_a_change_gives_its_names(case):
         key=row(case.get("key", {})),
         before=row(case.get("before")),
         after=row(case.get("after")),
-        doubtful="connector" not in case and settings["before.image"] == "auto",
         defaults=row(case.get("defaults", {})),
     )
+    if "connector" not in case:
+        is_full = settings["before.image"] == "full"
+        change = change.on_postgres(is_full=is_full, nullable=case.get("nullable", ()))
 
     event = names_for(parse_rules(settings), change)
 

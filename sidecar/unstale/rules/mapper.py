@@ -1,8 +1,8 @@
 """Maps a change to a row to the names that the transform would give it."""
 
 import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
@@ -32,8 +32,22 @@ class Change:
     before: Image | None = None
     after: Image | None = None
     doubtful: bool = False
-    """If set, `before` may have invented values, as on Postgres without `before.image=full`."""
+    """If set, `before` may have invented values. `on_postgres` decides it for a real record."""
     defaults: Image = field(default_factory=dict)
+
+    def on_postgres(self, *, is_full: bool, nullable: Collection[str] = ()) -> "Change":
+        """Doubts the old image, unless `before.image` is full and the image itself bears that out.
+
+        The setting alone is no proof: a new partition starts without REPLICA IDENTITY FULL.
+        """
+        # If a delete's key may be invented, the real values may be those of another index. No such
+        # index has a column that allows NULL.
+        may_be_index = self.op == "d" and any(
+            not isinstance(self.key[column], Unknown) and self._may_be_invented(self.key, column)
+            for column in self.key
+        )
+        witnesses = nullable if may_be_index else self.before or ()
+        return replace(self, doubtful=not (is_full and self._has_real_value_outside_key(witnesses)))
 
     def new(self, column: str) -> object:
         return self.schema if column == SCHEMA else self._or_key(_get(self.after, column), column)
@@ -42,11 +56,12 @@ class Change:
         if column == SCHEMA:
             return self.schema
         value = _get(self.before, column)
-        if self.doubtful and not isinstance(value, Unknown) and self._may_be_invented(column):
+        is_in_doubt = self.doubtful and not isinstance(value, Unknown)
+        if is_in_doubt and self._may_be_invented(self.before, column):
             value = Unknown.DOUBTFUL_BEFORE_IMAGE
             # A delete's key is copied from the old image. If Postgres logged other columns, the
             # replica identity is not the key, which may then be as invented as the rest.
-            if self.op == "d" and self._has_real_value_outside_key():
+            if self.op == "d" and self._has_real_value_outside_key(self.before or ()):
                 return value
         if isinstance(value, Unknown) and self.op == "u" and self._is_among(immutable, column):
             return self.new(column)
@@ -72,14 +87,14 @@ class Change:
         in_row = find_column((self.before if self.op == "d" else self.after) or {}, column)
         return in_key if in_row in (None, find_column(self.key, column)) else value
 
-    def _has_real_value_outside_key(self) -> bool:
+    def _has_real_value_outside_key(self, columns: Collection[str]) -> bool:
         return any(
-            column not in self.key and not self._may_be_invented(column)
-            for column in self.before or {}
+            column not in self.key and not self._may_be_invented(self.before, column)
+            for column in columns
         )
 
-    def _may_be_invented(self, column: str) -> bool:
-        value, default = _get(self.before, column), _get(self.defaults, column)
+    def _may_be_invented(self, image: Image | None, column: str) -> bool:
+        value, default = _get(image, column), _get(self.defaults, column)
         text = spell(value)
         if text is None:
             return not isinstance(value, float) or value in (0, default)

@@ -81,16 +81,23 @@ class Rows:
             before=self._image(envelope.get("before"), columns),
             after=self._image(envelope.get("after"), columns),
         )
-        if not is_postgres or source.has_full_before_image or change.before is None:
+        if not is_postgres or (before := change.before) is None:
             return change
+        is_full = source.has_full_before_image
         if value.columns is not None:
             defaults = {name: column.default for name, column in value.columns.items()}
-            return replace(change, doubtful=True, defaults=Image(defaults, columns, source.toast))
+            nullable = [name for name, column in value.columns.items() if column.is_nullable]
+            change = replace(change, defaults=Image(defaults, columns, source.toast))
+            return change.on_postgres(is_full=is_full, nullable=nullable)
+        if is_full:
+            # Without a schema, a value that seems to bear the setting out may be a default. An
+            # update bears it out by having an old image, as it seldom does otherwise.
+            return replace(change, doubtful=change.op == "d")
         # Without a schema any old value may be its column's default. So nothing shows whether the
         # replica identity is the key, and a zero in that is in doubt as well.
         as_old = replace(bare, before=change.key, doubtful=True)
         known = {name: as_old.old(name, ()) for name in change.key}
-        return replace(change, doubtful=True, defaults=change.before, key=known)
+        return replace(change, doubtful=True, defaults=before, key=known)
 
     def _key(self, data: bytes | None, value: Document) -> Image | None:
         # The key has a converter of its own. Without the key, names only widen sooner.

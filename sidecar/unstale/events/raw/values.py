@@ -152,6 +152,7 @@ class Column(NamedTuple):
     """Says whether the converter may have written this value, the column's default, for a NULL."""
     default: object = None
     """The default is kept as JSON writes it."""
+    is_nullable: bool = False
 
     @classmethod
     def of(cls, field: Mapping[str, Any], *, replaces_null: bool) -> "Column":
@@ -163,8 +164,9 @@ class Column(NamedTuple):
             # The digits of durations and intervals are Debezium's, not what an application sees.
             plain = opaque if name.startswith(_TIME) else _PRIMITIVE.get(field["type"], opaque)
             decode = _LOGICAL.get(name, plain)
-        is_replaced = replaces_null and bool(field.get("optional"))
-        return cls(decode, lambda value: is_replaced and value == default, default)
+        is_nullable = bool(field.get("optional"))
+        is_replaced = replaces_null and is_nullable
+        return cls(decode, lambda value: is_replaced and value == default, default, is_nullable)
 
 
 def placeholders(setting: str) -> frozenset[str]:

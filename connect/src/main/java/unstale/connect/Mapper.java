@@ -64,10 +64,12 @@ final class Mapper {
         boolean send = addBeat(event, table, row(field(envelope, "after")));
         switch (op) {
             case "c", "u", "d" -> {
-                boolean doubtful = !settings.fullBeforeImage()
-                        && "postgresql".equals(field(source, "connector"));
-                Change change = new Change(op, table, row(key), row(field(envelope, "before")),
-                        row(field(envelope, "after")), doubtful);
+                Row oldRow = row(field(envelope, "before"));
+                boolean doubtful = "postgresql".equals(field(source, "connector"))
+                        && !(settings.fullBeforeImage()
+                                && oldRow.showsFullIdentity(row(key), op.equals("d")));
+                Change change =
+                        new Change(op, table, row(key), oldRow, row(field(envelope, "after")), doubtful);
                 rules.forEach(rule -> rule.apply(change, event));
                 if (event.dropOversizedNames()) {
                     event.widen(rules, table, Unknown.TOO_LONG);

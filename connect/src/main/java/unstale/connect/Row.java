@@ -2,6 +2,7 @@ package unstale.connect;
 
 import java.util.Objects;
 import java.util.regex.Pattern;
+import java.util.stream.Stream;
 import org.apache.kafka.connect.data.Field;
 import org.apache.kafka.connect.data.Struct;
 
@@ -47,15 +48,35 @@ record Row(Struct struct, Unavailable unavailable) {
 
     /** Whether a column that {@code key} lacks holds a value that Debezium cannot have invented. */
     boolean hasRealValueOutside(Row key) {
-        return struct != null && struct.schema().fields().stream().map(Field::name).anyMatch(column ->
-                !column.equals(key.nameOf(column))
-                        && !(get(column) instanceof Unknown) && !mayBeInvented(column));
+        return fields().anyMatch(field -> isRealOutside(key, field.name()));
+    }
+
+    /**
+     * Whether this old image shows that Postgres logged the whole row. {@code before.image=full} cannot
+     * vouch for that: a new partition starts without its parent's REPLICA IDENTITY FULL.
+     */
+    boolean showsFullIdentity(Row key, boolean isDeleted) {
+        // If a delete's key may be invented, the real values may be those of another index. No such index
+        // has a column that allows NULL.
+        boolean mayBeIndex = isDeleted && key.fields().map(Field::name)
+                .anyMatch(column -> !(key.get(column) instanceof Unknown) && key.mayBeInvented(column));
+        return fields().anyMatch(field ->
+                (!mayBeIndex || field.schema().isOptional()) && isRealOutside(key, field.name()));
     }
 
     /** The column's name as this row spells it, or null if it has none such. */
     String nameOf(String column) {
         Field field = field(column);
         return field == null ? null : field.name();
+    }
+
+    private boolean isRealOutside(Row key, String column) {
+        return !column.equals(key.nameOf(column))
+                && !(get(column) instanceof Unknown) && !mayBeInvented(column);
+    }
+
+    private Stream<Field> fields() {
+        return struct == null ? Stream.empty() : struct.schema().fields().stream();
     }
 
     private Field field(String column) {

@@ -4,6 +4,7 @@ import static unstale.connect.Debezium.logical;
 
 import com.fasterxml.jackson.databind.JsonNode;
 import com.fasterxml.jackson.databind.ObjectMapper;
+import com.fasterxml.jackson.databind.node.TextNode;
 import java.io.IOException;
 import java.io.InputStream;
 import java.math.BigDecimal;
@@ -60,23 +61,26 @@ final class Vectors {
     }
 
     /** Null for an image that the case leaves out. */
-    static Struct row(JsonNode columns, JsonNode defaults) {
+    static Struct row(JsonNode columns, JsonNode vector) {
         if (columns.isMissingNode()) {
             return null;
         }
         return Debezium.row(columns.propertyStream().flatMap(column -> Stream.of(
-                column.getKey(), column(column.getValue(), defaults.path(column.getKey())))).toArray());
+                column.getKey(), column(column.getKey(), column.getValue(), vector))).toArray());
     }
 
-    private static SchemaAndValue column(JsonNode written, JsonNode writtenDefault) {
+    private static SchemaAndValue column(String name, JsonNode written, JsonNode vector) {
         SchemaAndValue column = asDebezium(value(written));
-        if (writtenDefault.isMissingNode()) {
-            return column;
+        Object fallback = value(vector.path("defaults").path(name));
+        Schema like = fallback == null ? column.schema() : asDebezium(fallback).schema();
+        SchemaBuilder schema = SchemaBuilder.type(like.type()).name(like.name());
+        if (written.isNull() || vector.path("nullable").valueStream().anyMatch(new TextNode(name)::equals)) {
+            schema.optional();
         }
-        SchemaAndValue fallback = asDebezium(value(writtenDefault));
-        Schema schema = SchemaBuilder.type(fallback.schema().type()).name(fallback.schema().name())
-                .optional().defaultValue(fallback.value()).build();
-        return new SchemaAndValue(schema, column.value());
+        if (fallback != null) {
+            schema.defaultValue(asDebezium(fallback).value());
+        }
+        return new SchemaAndValue(schema.build(), column.value());
     }
 
     private static SchemaAndValue asDebezium(Object value) {

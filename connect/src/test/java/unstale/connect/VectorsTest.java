@@ -90,12 +90,11 @@ class VectorsTest {
         vector.get("rule").forEachEntry((field, text) -> settings.put("rules.r." + field, text.textValue()));
         String connector = vector.path("connector").asText("postgresql");
         String[] table = vector.path("table").asText("bank.public.orders").split("\\.");
-        JsonNode defaults = vector.path("defaults");
         Struct envelope = Debezium.envelope(vector.get("op").textValue(),
                 Debezium.source(connector, table[0], table[1], table[2]),
-                Vectors.row(vector.path("before"), defaults), Vectors.row(vector.path("after"), defaults));
+                Vectors.row(vector.path("before"), vector), Vectors.row(vector.path("after"), vector));
         return new Transform(settings)
-                .event(Debezium.record(Vectors.row(vector.path("key"), defaults), envelope));
+                .event(Debezium.record(Vectors.row(vector.path("key"), vector), envelope));
     }
 
     /** One sorted line for each name, sweep and outbox row, and one each for the reason and the epochs. */
