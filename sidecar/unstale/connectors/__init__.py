@@ -10,6 +10,7 @@ from collections.abc import Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
@@ -25,6 +26,11 @@ TEMPLATE_FIELDS = ("tags", "keys", "patterns", "epochs")
 _DEFAULT_TOPIC = "cache-invalidation"
 _DEBEZIUMS_CLASS = re.compile(
     r"(io\.debezium\.connector\..*\.)?(Postgres|MySql|MariaDb|Oracle|SqlServer|Db2)(Connector)?"
+)
+_OF_CAPTURE = re.compile(
+    r"(database|schema|table|column)\.(in|ex)clude\.list|column\.(mask|truncate)\..*"
+    r"|plugin\.name|publication\.name|skipped\.operations|skip\.messages\.without\.change"
+    r"|include\.schema\.changes|message\.key\.columns|transforms"
 )
 _SOUND_RULE = dict.fromkeys(("table", "epochs", "version", "events"), "x")
 
@@ -134,6 +140,29 @@ class Stream:
         return self.prefix.removeprefix("transforms.").removesuffix(".")
 
     @property
+    def transforms_before(self) -> list[str]:
+        """Lists the connector's transforms that see each record before the rules do."""
+        return list(takewhile(self.alias.__ne__, self.connector.items("transforms")))
+
+    @property
+    def destination(self) -> tuple[str, int] | None:
+        """Returns the topic and partition of the events, or None if only Connect knows them."""
+        partition = self.settings.get("partition") or "0"
+        is_last = self.connector.items("transforms")[-1:] == [self.alias]
+        is_elsewhere = self.connector.text("producer.override.bootstrap.servers")
+        is_known = is_last and not is_elsewhere and "${" not in self.topic and partition.isdecimal()
+        return (self.topic, int(partition)) if is_known else None
+
+    @property
+    def capture_settings(self) -> dict[str, str]:
+        """Returns the connector's settings that decide which changes reach the rules, and how."""
+        return {
+            name: text
+            for name, text in self.connector.settings.items()
+            if _OF_CAPTURE.fullmatch(name) or name.startswith(f"{self.prefix}rules")
+        } | {"before.image": self.settings.get("before.image", "")}
+
+    @property
     def source(self) -> str:
         return self.settings.get("source", "")
 
@@ -162,6 +191,15 @@ class Stream:
         template does not hide what else is wrong with its rule.
         """
         return {name: self._readable_part(name) for name in _items(self.settings.get("rules", ""))}
+
+    @cached_property
+    def rules_by_table(self) -> dict[str, dict[str, Rule]]:
+        """Groups the rules by their table as they spell it, if it can be read."""
+        groups: dict[str, dict[str, Rule]] = {}
+        for name, rule in self.rules.items():
+            if rule.table:
+                groups.setdefault(rule.table, {})[name] = rule
+        return groups
 
     def whole_rules(self) -> dict[str, Rule]:
         """Maps the name of each of a transform's rules to the rule. Raises RulesError."""

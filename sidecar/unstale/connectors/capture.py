@@ -6,7 +6,7 @@ that RE2 lacks, the connector gets the benefit of the doubt.
 """
 
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from functools import lru_cache
 from typing import Any, NamedTuple
 
@@ -14,7 +14,8 @@ import re2
 
 from unstale.connectors import Connector, Stream
 from unstale.databases import BEAT_COLUMNS, Engine
-from unstale.databases.catalog import OPERATIONS, BinlogFilters, Catalog, Name, Publication, Table
+from unstale.databases.catalog import BinlogFilters, Catalog, Name, Publication, Table
+from unstale.rules.rule import Rule
 
 _ANY_SCHEMA = "*."
 _REWRITES = re.compile(r"column\.(mask\.(with\.\d+\.chars|hash\..+)|truncate\.to\.\d+\.chars)")
@@ -123,17 +124,38 @@ def skipped_operations(connector: Connector) -> set[str]:
     return {op.strip() for op in connector.text("skipped.operations", "t").lower().split(",")}
 
 
-def needed_operations(stream: Stream) -> set[str]:
-    """Returns the letters of the operations that a stream's rules act on."""
+def needed_operations(stream: Stream, rules: Mapping[str, Rule] | None = None) -> set[str]:
+    """Returns the letters of the operations that a stream's rules act on, or some of them."""
     return {
         op
-        for name, rule in stream.rules.items()
+        for name, rule in (rules or stream.rules).items()
         for op in (rule.ops - {"d"} if stream.is_only_an_outbox(name) else rule.ops | {"t"})
     }
 
 
-def unpublished_operations(stream: Stream, publication: Publication) -> set[str]:
-    return {op for op in needed_operations(stream) if OPERATIONS[op] not in publication.operations}
+def key_columns(connector: Connector, table: Table) -> set[str]:
+    """Returns the columns that may be in a record's key, where the transform trusts them."""
+    chosen = (item.rpartition(":") for item in connector.text("message.key.columns").split(";"))
+    return set(table.primary_key).union(
+        column
+        for pattern, _, columns in chosen
+        if _may_match(pattern, str(table.name))
+        for column in table.columns
+        if _may_match(columns, column)
+    )
+
+
+def is_ruled_alike(stream: Stream, catalog: Catalog, rule: Rule, name: Name) -> bool:
+    """Says whether changes that arrive under this name invalidate all that the rule would."""
+
+    def names(of: Rule) -> set[object]:
+        kinds = enumerate((of.tags, of.keys, of.patterns, of.epochs))
+        return {*of.ops, of.events} - {""} | {(k, each.text) for k, some in kinds for each in some}
+
+    spellings = name.spellings(catalog.database)
+    theirs = (each for each in stream.rules.values() if each.table.lower() in spellings)
+    is_alike = names(rule) <= set().union(*map(names, theirs))
+    return is_alike and not table_obstacles(stream.connector, name)
 
 
 def published_as(publication: Publication, table: Table) -> Name | None:
@@ -149,11 +171,12 @@ def is_published(publication: Publication, catalog: Catalog, table: Table) -> bo
 def lost_partitions(
     stream: Stream, publication: Publication, catalog: Catalog, table: Table
 ) -> tuple[list[Name], list[Name]]:
-    """Returns the partitions that are not sent, and the names that are sent and meet no rule."""
+    """Returns the partitions that are not sent, and the names that are sent and miss its rules."""
+    spellings = table.name.spellings(catalog.database)
 
     def meets_a_rule(name: Name) -> bool:
-        is_ruled = any(catalog.is_called(name, rule.table) for rule in stream.rules.values())
-        return is_ruled and not table_obstacles(stream.connector, name)
+        own = (rule for rule in stream.rules.values() if rule.table.lower() in spellings)
+        return all(is_ruled_alike(stream, catalog, rule, name) for rule in own)
 
     sent = {leaf.name: published_as(publication, leaf) for leaf in catalog.leaves(table)}
     others = dict.fromkeys(name for name in sent.values() if name and name != table.name)

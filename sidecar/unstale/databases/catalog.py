@@ -3,6 +3,7 @@
 from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from difflib import get_close_matches
+from functools import cached_property
 from typing import NamedTuple
 
 OPERATIONS = {"c": "insert", "u": "update", "d": "delete", "t": "truncate"}
@@ -36,6 +37,11 @@ class Name(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.schema}.{self.table}"
+
+    def spellings(self, database: str) -> set[str]:
+        """Returns each way in which a rule may name the table, in lower case."""
+        ways = (str(self), self.table, f"*.{self.table}", f"{database}.{self}")
+        return set(map(str.lower, ways))
 
     @property
     def quoted(self) -> str:
@@ -94,6 +100,8 @@ class Table:
     references: Sequence[tuple[Name, Sequence[str]]] = ()
     """Each foreign key to a primary key gives that key's table, and our columns in its order."""
     ancestors: Sequence[Name] = ()
+    heirs: Sequence[Name] = ()
+    """A query of the table reads these too: those that inherit from it, and foreign partitions."""
     is_partitioned: bool = False
     is_logged: bool = True
     cascades: Sequence[Cascade] = ()
@@ -119,17 +127,21 @@ class Catalog:
 
     def called(self, spelling: str) -> list[Table]:
         """Returns the tables that the transform takes a rule's `table` to mean."""
-        return [table for table in self.tables.values() if self.is_called(table.name, spelling)]
+        return self._by_spelling.get(spelling.lower(), [])
 
-    def is_called(self, name: Name, spelling: str) -> bool:
-        spellings = (str(name), name.table, f"*.{name.table}", f"{self.database}.{name}")
-        return spelling.lower() in map(str.lower, spellings)
+    @cached_property
+    def _by_spelling(self) -> dict[str, list[Table]]:
+        found: dict[str, list[Table]] = {}
+        for name, table in self.tables.items():
+            for spelling in name.spellings(self.database):
+                found.setdefault(spelling, []).append(table)
+        return found
 
 
 @dataclass(frozen=True)
 class PublishedTable:
     columns: Collection[str] | None = None
-    """This is None before PostgreSQL 15, which has no column lists."""
+    """This is None if the table has no column list."""
     has_row_filter: bool = False
 
 
@@ -138,7 +150,7 @@ class Publication:
     """PostgreSQL sends a connector only the changes that its publication lets through."""
 
     members: Mapping[Name, PublishedTable]
-    """Each key is the name under which a table's changes are sent."""
+    """Each key is the name under which the changes of a described table are sent."""
     operations: Collection[str] = tuple(OPERATIONS.values())
     is_via_root: bool = False
 
@@ -159,5 +171,5 @@ class BeatRows:
 
 def may_be_called(spellings: Iterable[str]) -> Callable[[Name], bool]:
     """Returns a test that is true of every table that one of the spellings may mean."""
-    endings = tuple(each.lower().rpartition(".")[2] for each in spellings)
-    return lambda name: name.table.lower().endswith(endings)
+    endings = {each.lower().rpartition(".")[2] for each in spellings}
+    return lambda name: name.table.lower().rpartition(".")[2] in endings

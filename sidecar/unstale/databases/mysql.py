@@ -34,6 +34,15 @@ SELECT table_name, column_name, data_type, column_type, is_nullable, numeric_pre
 FROM information_schema.columns
 WHERE table_schema = :schema AND table_name = :table ORDER BY ordinal_position"""
 
+LOG_VARIABLES = {
+    "log_bin": ("ON", "no change can be captured"),
+    "binlog_format": ("ROW", "changes are logged without their rows"),
+    "binlog_row_image": ("FULL", "the log lacks columns that the rules name"),
+    "binlog_row_value_options": ("", "Debezium misses updates of JSON columns"),
+    "log_bin_compress": ("OFF", "Debezium cannot read the log"),
+}
+"""Gives each variable's one good value, and what any other costs. No server has them all."""
+
 _TIMES = ("date", "datetime", "timestamp", "time")
 _SHAPES = ("point", "linestring", "polygon", "collection")
 _PASSIVE = ("RESTRICT", "NO ACTION")
@@ -81,7 +90,11 @@ def read_facts(
         read_variables(connection),
         _filters(connection),
         {user: own for user in users if (own := _accounts(connection, user)) is not None},
-        [table for table in tables if _is_hidden(connection, table, catalog.database)],
+        [
+            t
+            for t in tables
+            if not catalog.called(t) and _is_hidden(connection, t, catalog.database)
+        ],
         {t.name: _beats(connection, t) for each in beat_tables for t in catalog.called(each)},
     )
 
@@ -122,6 +135,18 @@ def read_clock_s(connection: sql.Connection) -> float:
 
 def is_mariadb(variables: Mapping[str, str]) -> bool:
     return "mariadb" in variables.get("version", "").lower()
+
+
+def logs_cascades(variables: Mapping[str, str]) -> bool:
+    """From 9.6, MySQL follows foreign keys above InnoDB, where it logs, unless this is ON."""
+    return variables.get("innodb_native_foreign_keys") == "OFF"
+
+
+def set_variable(variables: Mapping[str, str], name: str, value: object) -> str:
+    """Returns how to give a variable a value that outlasts a restart."""
+    if is_mariadb(variables):
+        return f"SET GLOBAL {name} = {value}, and put that in the option file"
+    return f"SET PERSIST {name} = {value}"
 
 
 def connector_class(variables: Mapping[str, str]) -> str:

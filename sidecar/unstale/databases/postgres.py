@@ -1,6 +1,7 @@
 """Reads the facts of a PostgreSQL database: its tables, publications, slots and standbys."""
 
 import re
+from collections import defaultdict
 from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -21,10 +22,10 @@ from unstale.databases.catalog import (
 from unstale.databases.engine import read_beat_sources
 
 _NAMES = """
-SELECT c.oid::bigint, nspname, relname, inhparent::bigint
+SELECT c.oid::bigint AS id, nspname, relname, relkind = 'f' AS is_foreign, relispartition,
+  ARRAY(SELECT inhparent::bigint FROM pg_inherits WHERE inhrelid = c.oid) AS parents
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
-LEFT JOIN pg_inherits ON inhrelid = c.oid AND relispartition
-WHERE relkind IN ('r', 'p') AND nspname !~ '^(pg_|information_schema$)'
+WHERE relkind IN ('r', 'p', 'f') AND nspname !~ '^(pg_|information_schema$)'
 ORDER BY 2, 3"""
 
 _DETAILS = """
@@ -51,7 +52,17 @@ FROM pg_class c WHERE c.oid = ANY (CAST(:ids AS oid[]))"""
 
 # These return whole rows as JSON, because these views gain columns with each release.
 _PUBLICATIONS = "SELECT to_jsonb(p) FROM pg_publication p WHERE pubname = ANY (:names)"
-_MEMBERS = "SELECT to_jsonb(t) FROM pg_publication_tables t WHERE pubname = :name"
+# The view pg_publication_tables would wait for every migration that has locked a member.
+_LISTED_TABLES = """
+SELECT nspname, relname, to_jsonb(r), (
+  SELECT json_object_agg(attnum, attname) FROM pg_attribute
+  WHERE attrelid = prrelid AND attnum > 0 AND to_jsonb(r) ->> 'prattrs' IS NOT NULL)
+FROM pg_publication_rel r
+JOIN pg_class c ON c.oid = prrelid JOIN pg_namespace n ON n.oid = relnamespace
+WHERE prpubid = CAST(:id AS oid)"""
+_LISTED_SCHEMAS = """
+SELECT nspname FROM pg_publication_namespace JOIN pg_namespace n ON n.oid = pnnspid
+WHERE pnpubid = CAST(:id AS oid)"""
 _SLOTS = """
 SELECT to_jsonb(s), CASE WHEN pg_is_in_recovery() THEN pg_last_wal_replay_lsn()
                          ELSE pg_current_wal_lsn() END - restart_lsn
@@ -114,7 +125,7 @@ def read_facts(
     catalog = read_catalog(connection, may_be_called([*tables, *beat_tables]))
     return Facts(
         catalog,
-        _publications(connection, publications),
+        read_publications(connection, catalog, publications),
         _slots(connection),
         {t.name: _beats(connection, t) for each in beat_tables for t in catalog.called(each)},
         read_standbys(connection),
@@ -122,16 +133,23 @@ def read_facts(
 
 
 def read_catalog(connection: sql.Connection, is_wanted: Callable[[Name], bool]) -> Catalog:
-    names, parents = {}, {}
-    for oid, schema, table, parent in connection.execute(sql.text(_NAMES)):
-        names[oid], parents[oid] = Name(schema, table), parent
+    rows = {row.id: row for row in connection.execute(sql.text(_NAMES))}
+    every = {oid: Name(row.nspname, row.relname) for oid, row in rows.items()}
+    names = {oid: name for oid, name in every.items() if not rows[oid].is_foreign}
+
+    def above(oid: int) -> list[int]:
+        return [each for one in rows[oid].parents if one in rows for each in (one, *above(one))]
 
     def ancestors(oid: int) -> list[Name]:
-        return [names[parents[oid]], *ancestors(parents[oid])] if parents[oid] in names else []
+        return [every[each] for each in above(oid)] if rows[oid].relispartition else []
 
+    heirs = defaultdict(list)
+    for oid, row in rows.items():
+        for each in above(oid) if row.is_foreign or not row.relispartition else ():
+            heirs[each].append(every[oid])
     ids = [oid for oid, name in names.items() if any(map(is_wanted, (name, *ancestors(oid))))]
     tables = {
-        names[row.id]: _table(row, names, ancestors(row.id))
+        names[row.id]: _table(row, names, ancestors(row.id), heirs[row.id])
         for row in connection.execute(sql.text(_DETAILS), {"ids": ids})
     }
     about = """SELECT current_database(), coalesce(current_schema(), 'public'),
@@ -178,7 +196,9 @@ def _column(kind: str, category: str, is_generated: bool, is_required: bool, typ
     return Column(kind, category, is_generated, is_required, precision, scale)
 
 
-def _table(row: Any, names: Mapping[int, Name], ancestors: Sequence[Name]) -> Table:
+def _table(
+    row: Any, names: Mapping[int, Name], ancestors: Sequence[Name], heirs: Sequence[Name]
+) -> Table:
     columns = row.columns or []
     called = {number: name for number, name, *_ in columns}
     references = [
@@ -194,28 +214,58 @@ def _table(row: Any, names: Mapping[int, Name], ancestors: Sequence[Name]) -> Ta
         identity_columns=[called[number] for number in row.logged or []],
         references=references,
         ancestors=ancestors,
+        heirs=heirs,
         is_partitioned=row.is_partitioned,
         is_logged=row.is_logged,
     )
 
 
-def _publications(connection: sql.Connection, names: Collection[str]) -> dict[str, Publication]:
-    def members(name: str) -> dict[Name, PublishedTable]:
-        return {
-            Name(row["schemaname"], row["tablename"]): PublishedTable(
-                row.get("attnames"), bool(row.get("rowfilter"))
-            )
-            for row in connection.execute(sql.text(_MEMBERS), {"name": name}).scalars()
-        }
-
+def read_publications(
+    connection: sql.Connection, catalog: Catalog, names: Collection[str]
+) -> dict[str, Publication]:
     return {
         row["pubname"]: Publication(
-            members(row["pubname"]),
+            _members(connection, catalog, row),
             [operation for operation in OPERATIONS.values() if row.get(f"pub{operation}")],
             bool(row.get("pubviaroot")),
         )
         for row in connection.execute(sql.text(_PUBLICATIONS), {"names": [*names]}).scalars().all()
     }
+
+
+def _members(
+    connection: sql.Connection, catalog: Catalog, publication: Mapping[str, Any]
+) -> dict[Name, PublishedTable]:
+    """Decides, as pgoutput does, under which name and filters each table's changes are sent."""
+    own = {"id": publication["oid"]}
+    schemas: Collection[str] = ()
+    if (connection.dialect.server_version_info or ()) >= (15,):
+        schemas = connection.execute(sql.text(_LISTED_SCHEMAS), own).scalars().all()
+    listed, excepted = {}, set()
+    for schema, table, row, called in connection.execute(sql.text(_LISTED_TABLES), own):
+        columns = [called[str(number)] for number in row["prattrs"]] if called else None
+        listed[Name(schema, table)] = PublishedTable(columns, bool(row.get("prqual")))
+        if row.get("prexcept"):
+            excepted.add(Name(schema, table))
+
+    def is_whole(name: Name) -> bool:
+        return publication["puballtables"] or name.schema in schemas
+
+    members = {}
+    for table in catalog.tables.values():
+        line = [table.name, *table.ancestors]
+        published = [name for name in line if name in listed or is_whole(name)]
+        if published and table.is_logged and excepted.isdisjoint(line):
+            if publication.get("pubviaroot"):
+                name = published[-1]
+            elif table.is_partitioned:
+                continue
+            else:
+                name = table.name
+            members[name] = (
+                PublishedTable() if is_whole(name) else listed.get(name, PublishedTable())
+            )
+    return members
 
 
 def _slots(connection: sql.Connection) -> dict[str, Slot]:

@@ -49,6 +49,10 @@ class Check:
     def error(self, message: str, remedy: str) -> Finding:
         return Finding(self.name, Status.ERROR, self.subject, message, remedy)
 
+    def errors(self, losses: Iterable[tuple[str, str]]) -> list[Finding]:
+        """Takes each problem with its remedy."""
+        return [self.error(*loss) for loss in losses]
+
     def or_ok(self, problems: Iterable[Finding], message: str) -> list[Finding]:
         return list(dict.fromkeys(problems)) or [self.ok(message)]
 

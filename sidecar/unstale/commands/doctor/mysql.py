@@ -5,13 +5,11 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from unstale.commands.doctor.findings import Check, ClockOffset, Finding, measure_clock
 from unstale.commands.doctor.tables import (
     check_beat_table,
-    check_captured,
-    check_operations,
     check_tables,
     ruled_tables,
     table_spellings,
 )
-from unstale.connectors import Connector, Stream, capture
+from unstale.connectors import Connector, Stream, capture, losses
 from unstale.databases import Engine
 from unstale.databases.catalog import Name, Table, backtick
 from unstale.databases.engine import address, read_only
@@ -20,20 +18,22 @@ from unstale.databases.mysql import (
     Facts,
     connector_class,
     is_mariadb,
+    logs_cascades,
     read_clock_s,
     read_facts,
+    set_variable,
 )
 
 Variables = Mapping[str, str]
 
 _DAY_S = 24 * 3600
-_REQUIRED = (
-    # Each row gives the check, the variable, its one good value, and what any other costs.
-    ("format", "binlog_format", "ROW", "changes are logged without their rows"),
-    ("row_image", "binlog_row_image", "FULL", "the log lacks columns that the rules name"),
-    ("row_values", "binlog_row_value_options", "", "Debezium misses updates of JSON columns"),
-    ("compression", "log_bin_compress", "OFF", "Debezium cannot read the log"),
-)
+_LOG_CHECKS = {
+    "log_bin": "enabled",
+    "binlog_format": "format",
+    "binlog_row_image": "row_image",
+    "binlog_row_value_options": "row_values",
+    "log_bin_compress": "compression",
+}
 _HISTORY = "schema.history.internal"
 _EQUIVALENTS = {"REPLICATION CLIENT": ("BINLOG MONITOR", "SUPER"), "RELOAD": ("LOCK TABLES",)}
 
@@ -54,48 +54,21 @@ def examine(
 
 def check_binlog(place: str, variables: Variables) -> Iterator[Finding]:
     """Checks that the server logs every change, and keeps it."""
-    check = Check("binlog.enabled", place)
-    if variables.get("log_bin") == "ON":
-        yield check.ok("log_bin is ON")
-    else:
-        remedy = "start the server with log_bin and a server_id of its own"
-        yield check.error("log_bin is OFF, so no change can be captured", remedy)
-    for name, variable, wanted, cost in _REQUIRED:
-        check, value = Check(f"binlog.{name}", place), variables.get(variable)
-        if value == wanted:
-            yield check.ok(f"{variable} is {wanted or 'empty'}")
-        elif value is not None:  # Only one of the two engines has each of the last two.
-            remedy = f"{_set(variables, variable, repr(wanted))}; then reconnect every writer"
-            yield check.error(f"{variable} is {value}, so {cost}", remedy)
+    for variable, name in _LOG_CHECKS.items():
+        if variable in variables:
+            check, unfit = Check(f"binlog.{name}", place), losses.unfit_log(variables, variable)
+            value = variables[variable] or "empty"
+            yield from check.or_ok(check.errors(unfit), f"{variable} is {value}")
     yield _retention(Check("binlog.retention", place), variables)
     yield from _semi_sync(Check("binlog.semi_sync", place), variables)
 
 
 def check_cascades(subject: str, variables: Variables, tables: Iterable[Table]) -> list[Finding]:
     check = Check("table.cascade", subject)
-    # From 9.6, MySQL follows foreign keys above InnoDB, where it logs, unless this is ON.
-    native = variables.get("innodb_native_foreign_keys")
-    if native == "OFF":
+    if logs_cascades(variables):
         return [check.ok("this server logs the rows that a foreign key changes")]
-    remedy = "make the key RESTRICT and change those rows by statements of their own"
-    if not is_mariadb(variables):
-        remedy += ", or run MySQL 9.6 or later without innodb_native_foreign_keys"
-    problems = (
-        check.error(
-            f"{table.name} follows {each.parent} by the foreign key {each.key} ({each.actions}), "
-            "and this server does not log those changes, so they invalidate nothing",
-            remedy,
-        )
-        for table in tables
-        for each in table.cascades
-    )
+    problems = check.errors(each for table in tables for each in losses.cascades(variables, table))
     return check.or_ok(problems, "no foreign key changes a ruled table")
-
-
-def _set(variables: Variables, name: str, value: object) -> str:
-    if is_mariadb(variables):
-        return f"SET GLOBAL {name} = {value}, and put that in the option file"
-    return f"SET PERSIST {name} = {value}"
 
 
 def _retention(check: Check, variables: Variables) -> Finding:
@@ -111,7 +84,7 @@ def _retention(check: Check, variables: Variables) -> Finding:
     return check.warning(
         f"the log is kept for {seconds:g} s; after a longer stop the connector loses its place, "
         f"and {cost}",
-        _set(variables, "binlog_expire_logs_seconds", 3 * _DAY_S),
+        set_variable(variables, "binlog_expire_logs_seconds", 3 * _DAY_S),
     )
 
 
@@ -136,11 +109,12 @@ def check_reader(stream: Stream, facts: Facts) -> Iterator[Finding]:
         yield from check_cascades(connector.name, facts.variables, tables.values())
     yield from _filters(Check("binlog.filters", connector.name), facts, list(tables))
     check = Check("connector.capture", connector.name)
-    problems = (
-        *(each for name in tables for each in check_captured(check, connector, name)),
-        *check_operations(check, stream),
-        *_settings(check, connector, facts),
+    lost = (
+        *(each for name in tables for each in losses.uncaptured(connector, name)),
+        *losses.skipped(connector, capture.needed_operations(stream)),
+        *losses.skipped_schema_changes(connector),
     )
+    problems = (*check.errors(lost), *_settings(check, connector, facts))
     yield from check.or_ok(problems, "every ruled table, with truncates and schema changes")
     yield from _grants(Check("connector.grants", connector.name), connector, facts)
 
@@ -154,21 +128,11 @@ def check_reader(stream: Stream, facts: Facts) -> Iterator[Finding]:
 def _filters(check: Check, facts: Facts, tables: Sequence[Name]) -> list[Finding]:
     if facts.filters is None:
         return [check.skipped("this URL's user may not see them", "grant it REPLICATION CLIENT")]
-    problems = (
-        check.error(
-            f"the server does not log {name.schema}, so changes to {name} invalidate nothing",
-            "correct binlog-do-db or binlog-ignore-db, and restart the server",
-        )
-        for name in tables
-        if not capture.is_in_binlog(facts.filters, name)
-    )
+    problems = check.errors(each for t in tables for each in losses.unlogged_database(facts, t))
     return check.or_ok(problems, "every ruled table's database is logged")
 
 
 def _settings(check: Check, connector: Connector, facts: Facts) -> Iterator[Finding]:
-    if connector.text("include.schema.changes").lower() == "false":
-        problem = "schema changes are skipped, so a dropped partition or table leaves stale data"
-        yield check.error(problem, "set include.schema.changes to true")
     if connector.text("database.server.id") == facts.variables.get("server_id"):
         problem = "database.server.id is the server's own"
         yield check.error(problem, "choose a number that no server, replica or connector has")

@@ -5,22 +5,18 @@ from collections.abc import Iterator, Sequence
 from unstale.commands.doctor.findings import Check, ClockOffset, Finding, measure_clock, set_url
 from unstale.commands.doctor.tables import (
     check_beat_table,
-    check_captured,
-    check_operations,
     check_tables,
-    existing,
     needed_columns,
-    operation_names,
     ruled_tables,
     table_spellings,
 )
-from unstale.connectors import Connector, Stream, capture
-from unstale.databases.catalog import OPERATIONS, Catalog, Name, Publication, Table, quote
+from unstale.connectors import Connector, Stream, capture, losses
+from unstale.connectors.losses import existing
+from unstale.databases.catalog import OPERATIONS, Catalog, Name, Publication, Table
 from unstale.databases.engine import address, read_only
 from unstale.databases.postgres import Facts, Standbys, read_clock_s, read_facts
 from unstale.rules.rule import Rule
 
-_SHOWN = 5
 _MAX_RETAINED_BYTES = 2**30
 _EARLY = "while a standby stalls for longer than settle, loaders can cache old rows"
 _SETTLE = "set UNSTALE_SETTLE above the longest stall that you expect"
@@ -154,7 +150,7 @@ def check_beat(stream: Stream, facts: Facts) -> list[Finding]:
     def unpublished(name: Name) -> Iterator[tuple[str, str]]:
         publication = facts.publications.get(stream.connector.publication)
         if publication and name not in publication.members:
-            add = f"{_alter(stream)} ADD TABLE {name.quoted}"
+            add = f"{losses.alter_publication(stream)} ADD TABLE {name.quoted}"
             yield f"is not in {stream.connector.publication}", add
 
     return check_beat_table(stream, facts.catalog, facts.beats, unpublished)
@@ -173,104 +169,58 @@ def check_publication(stream: Stream, facts: Facts) -> Iterator[Finding]:
     if publication is None:
         yield _no_publication(check, stream.connector, tables)
         return
-    problems = (
-        each for table in tables for each in _unsent(check, stream, catalog, publication, table)
-    )
-    yield from check.or_ok(problems, f"{stream.connector.publication} sends every ruled table")
+    unsent = [
+        *(each for table in tables for each in _unsent(stream, catalog, publication, table)),
+        *(each for pair in pairs for each in losses.unruled_heirs(stream, catalog, *pair)),
+    ]
+    sends = f"{stream.connector.publication} sends every ruled table"
+    yield from check.or_ok(check.errors(unsent), sends)
 
     check = Check("publication.partitions", name)
     for table in tables:
-        if table.is_partitioned or table.ancestors:
-            yield from _partitions(check, stream, catalog, publication, table)
+        leaves = [leaf.name for leaf in catalog.leaves(table)]
+        is_in_a_tree = table.is_partitioned or table.ancestors
+        if is_in_a_tree and leaves and capture.is_published(publication, catalog, table):
+            lost = check.errors(losses.lost_partitions(stream, catalog, publication, table))
+            captured = f"every partition of {table.name} is captured: {losses.some(leaves)}"
+            yield from check.or_ok(lost, captured)
 
-    check = Check("publication.operations", name)
-    yield from check.or_ok(_operations(check, stream, publication), operation_names(OPERATIONS))
+    check, needed = Check("publication.operations", name), capture.needed_operations(stream)
+    operations = (
+        *losses.unpublished_operations(stream, publication, needed),
+        *losses.skipped(stream.connector, needed),
+    )
+    yield from check.or_ok(check.errors(operations), losses.operation_names(OPERATIONS))
 
     check = Check("publication.filters", name)
-    filters = (each for pair in pairs for each in _filters(check, stream, publication, *pair))
+    rows = (each for t in tables for each in losses.filtered_rows(stream, catalog, publication, t))
+    columns = (each for pair in pairs for each in _column_list(check, stream, publication, *pair))
+    filters = (*check.errors(rows), *columns)
     yield from check.or_ok(filters, "no ruled row or column is filtered out")
 
 
 def _no_publication(check: Check, connector: Connector, tables: list[Table]) -> Finding:
-    problem = f"there is no publication {connector.publication}"
     if (
         not connector.is_applied
         and connector.text("publication.autocreate.mode").lower() != "disabled"
     ):
-        return check.warning(f"{problem} yet", "unstale apply; the connector then creates it")
-    create = f"CREATE PUBLICATION {quote(connector.publication)}"
-    if tables:
-        create += f" FOR TABLE {', '.join(table.name.quoted for table in tables)}"
-    if any(table.is_partitioned for table in tables):
-        create += " WITH (publish_via_partition_root = true)"
-    return check.error(f"{problem}, so no change is sent", create)
+        problem = f"there is no publication {connector.publication} yet"
+        return check.warning(problem, "unstale apply; the connector then creates it")
+    return check.error(*losses.no_publication(connector, tables))
 
 
 def _unsent(
-    check: Check, stream: Stream, catalog: Catalog, publication: Publication, table: Table
-) -> Iterator[Finding]:
-    add = f"{_alter(stream)} ADD TABLE {table.name.quoted}"
-    if not table.is_logged:
-        problem = f"{table.name} is unlogged, so its changes invalidate nothing"
-        yield check.error(problem, f"ALTER TABLE {table.name.quoted} SET LOGGED; {add}")
-    elif not capture.is_published(publication, catalog, table):
-        problem = f"{stream.connector.publication} lacks {table.name}"
-        yield check.error(f"{problem}, so its changes invalidate nothing", add)
-    yield from check_captured(check, stream.connector, table.name)
+    stream: Stream, catalog: Catalog, publication: Publication, table: Table
+) -> Iterator[losses.Loss]:
+    yield from losses.unlogged(stream, catalog, table)
+    yield from losses.unpublished(stream, catalog, publication, table)
+    yield from losses.uncaptured(stream.connector, table.name)
 
 
-def _partitions(
-    check: Check, stream: Stream, catalog: Catalog, publication: Publication, table: Table
-) -> Iterator[Finding]:
-    leaves = catalog.leaves(table)
-    unsent, dropped = capture.lost_partitions(stream, publication, catalog, table)
-    if len(unsent) == len(leaves):
-        return
-    alter = _alter(stream)
-    via_root = f"{alter} SET (publish_via_partition_root = true)"
-    if unsent:
-        yield check.error(
-            f"{stream.connector.publication} lacks {_some(unsent)} of {table.name}, "
-            "so changes there invalidate nothing",
-            f"{alter} ADD TABLE {table.name.quoted}; {via_root}",
-        )
-    if dropped:
-        if dropped[0] in table.ancestors:
-            remedy = f"write the rule for {dropped[0]}, and capture that"
-        elif publication.is_via_root:
-            remedy = f"{alter} ADD TABLE {table.name.quoted}"
-        else:
-            remedy = via_root
-        yield check.error(
-            f"changes to {table.name} are published as {_some(dropped)}, "
-            "which no captured rule names, so they invalidate nothing",
-            remedy,
-        )
-    if not unsent and not dropped:
-        captured = _some([leaf.name for leaf in leaves])
-        yield check.ok(f"every partition of {table.name} is captured: {captured}")
-
-
-def _operations(check: Check, stream: Stream, publication: Publication) -> Iterator[Finding]:
-    if missing := capture.unpublished_operations(stream, publication):
-        yield check.error(
-            f"{stream.connector.publication} does not publish {operation_names(missing)}, "
-            "which leaves stale data",
-            f"{_alter(stream)} SET (publish = '{operation_names(OPERATIONS)}')",
-        )
-    yield from check_operations(check, stream)
-
-
-def _filters(
+def _column_list(
     check: Check, stream: Stream, publication: Publication, rule: Rule, table: Table
 ) -> Iterator[Finding]:
-    if (member := publication.members.get(table.name)) is None:
-        return
-    alter, name = _alter(stream), table.name.quoted
-    remedy = f"BEGIN; {alter} DROP TABLE {name}; {alter} ADD TABLE {name}; COMMIT"
-    if member.has_row_filter:
-        problem = f"{table.name} has a row filter, and rows outside it invalidate nothing"
-        yield check.error(problem, remedy)
+    remedy = losses.publish_anew(stream, table.name)
     left_out = capture.unpublished_columns(publication, table)
     costs = needed_columns(rule)
     if ruled := left_out & existing(table, costs):
@@ -280,12 +230,3 @@ def _filters(
     elif left_out and table.identity == "f":
         cost = "with REPLICA IDENTITY FULL, PostgreSQL then refuses its updates and deletes"
         yield check.error(f"{table.name} has a column list; {cost}", remedy)
-
-
-def _alter(stream: Stream) -> str:
-    return f"ALTER PUBLICATION {quote(stream.connector.publication)}"
-
-
-def _some(names: list[Name]) -> str:
-    more = f" and {len(names) - _SHOWN} more" if len(names) > _SHOWN else ""
-    return ", ".join(map(str, names[:_SHOWN])) + more

@@ -2,24 +2,23 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from functools import partial
 
 from unstale.commands.doctor.findings import Check, Finding
-from unstale.connectors import Connector, Stream, capture, template_columns
+from unstale.connectors import Stream, capture, losses, template_columns
+from unstale.connectors.losses import existing
 from unstale.databases import BEAT_COLUMNS, Engine
 from unstale.databases.catalog import (
-    OPERATIONS,
     BeatRows,
     Catalog,
     Column,
     Name,
     Table,
     nearest,
-    nearest_table,
 )
 from unstale.rules.rule import Rule
 from unstale.rules.template import find_column
 
-_IDENTITIES = {"d": "DEFAULT", "i": "USING INDEX", "n": "NOTHING"}
 _INTEGER = re.compile("int[248]|(tiny|small|medium|big)?int|numeric|decimal")
 _TEXT = re.compile("jsonb?|(tiny|medium|long|ci)?text|(var|bp)?char")
 _NO_BEAT = (
@@ -45,29 +44,6 @@ def needed_columns(rule: Rule) -> dict[str, str]:
     return {column: cost for column, cost in costs.items() if column}
 
 
-def existing(table: Table, columns: Iterable[str]) -> set[str]:
-    """Returns those of the columns that the table has, as the table spells them."""
-    return {found for column in columns if (found := find_column(table.columns, column))}
-
-
-def check_operations(check: Check, stream: Stream) -> Iterator[Finding]:
-    if lost := capture.needed_operations(stream) & capture.skipped_operations(stream.connector):
-        problem = f"the connector skips {operation_names(lost)}, which leaves stale data"
-        yield check.error(problem, "set skipped.operations to none")
-
-
-def operation_names(letters: Collection[str]) -> str:
-    return ", ".join(name for op, name in OPERATIONS.items() if op in letters)
-
-
-def check_captured(check: Check, connector: Connector, name: Name) -> Iterator[Finding]:
-    if capture.table_obstacles(connector, name):
-        yield check.error(
-            f"the connector does not capture {name}, so its changes invalidate nothing",
-            "add it to the include lists, or take it off the exclude lists",
-        )
-
-
 def check_tables(
     stream: Stream, catalog: Catalog, hidden: Collection[str] = ()
 ) -> Iterator[Finding]:
@@ -84,7 +60,7 @@ def check_tables(
         return
     check = Check("table.identity", stream.connector.name)
     identities = (
-        _identity(check, rule, leaf, is_trusted=stream.has_full_before_image)
+        _identity(check, stream, rule, leaf)
         for rule, table in pairs
         for leaf in catalog.leaves(table)
     )
@@ -98,14 +74,9 @@ def _absent(
         if catalog.called(rule.table):
             continue
         if rule.table in hidden:
-            reason = f"this URL's user may not see whether {rule.table} exists"
-            yield check.skipped(reason, "use a URL whose user has SELECT on the ruled tables")
+            yield check.skipped(*losses.hidden(rule.table))
         else:
-            near = nearest_table(rule.table, catalog.names)
-            yield check.error(
-                f"{catalog.database} has no table {rule.table}, so its rule never fires",
-                f"correct the rule; the nearest table is {near}" if near else "create the table",
-            )
+            yield check.error(*losses.absent(catalog, rule.table))
 
 
 def _columns(check: Check, stream: Stream, rule: Rule, table: Table) -> Iterator[Finding]:
@@ -132,12 +103,9 @@ def _columns(check: Check, stream: Stream, rule: Rule, table: Table) -> Iterator
                 f"the connector leaves out {table.name}.{found}, so {costs[column]}",
                 "correct column.include.list or column.exclude.list",
             )
-        elif settings := capture.rewriting_settings(stream.connector, table.name, found):
-            yield check.error(
-                f"the connector masks or shortens {table.name}.{found}, "
-                "so the rule does not see its value",
-                f"take it out of {' and '.join(settings)}",
-            )
+        else:
+            yield from check.errors(losses.rewritten(stream.connector, table.name, found))
+    yield from check.errors(losses.hidden_updates(stream.connector, rule, table))
 
 
 def _obstacle(rule: Rule, name: str, column: Column) -> str | None:
@@ -148,41 +116,26 @@ def _obstacle(rule: Rule, name: str, column: Column) -> str | None:
     return column.obstacle
 
 
-def _identity(check: Check, rule: Rule, table: Table, *, is_trusted: bool) -> Finding | None:
+def _identity(check: Check, stream: Stream, rule: Rule, table: Table) -> Finding | None:
     if table.identity == "f":
         return None
-    remedy = f"ALTER TABLE {table.name.quoted} REPLICA IDENTITY FULL"
-    what = f"{table.name}, a partition of {table.ancestors[-1]}," if table.ancestors else table.name
-    has = f"{what} has REPLICA IDENTITY {_IDENTITIES[table.identity]}"
     if not table.identity_columns:
         cost = "PostgreSQL refuses its updates and deletes while it is published"
-        return check.error(f"{has} and no key that serves as one: {cost}", remedy)
-
-    # An update that spares the identity has no before image, and only the key stands in for it.
-    known = set(table.primary_key) & set(table.identity_columns)
-    missing = existing(table, template_columns(rule)) - known
-    on_update = missing - existing(table, rule.immutable) if "u" in rule.ops else set()
-    on_delete = missing - set(table.identity_columns) if "d" in rule.ops else set()
-
-    def lacks(columns: set[str], cost: str) -> str:
-        return f"{has}, so the before image lacks {', '.join(sorted(columns))}: {cost}"
-
-    if unlogged_key := on_update & set(table.primary_key):
-        return check.error(lacks(unlogged_key, "an update misses the old name"), remedy)
-    if on_delete and is_trusted:
-        cost = "with before.image=full, a delete invalidates the wrong name"
-        return check.error(
-            lacks(on_delete, cost + ", and every update widens" * bool(on_update)), remedy
-        )
+        return check.error(*losses.weak_identity(table, f" and no key that serves as one: {cost}"))
+    if loss := next(losses.wrong_old_names(stream, rule, table), None):
+        return check.error(*loss)
+    on_update, on_delete = losses.missing_old_values(rule, table)
+    lacks = partial(losses.lacks_old_values, table)
     if on_update:
-        return check.error(lacks(on_update, "every update widens"), remedy)
+        return check.error(*lacks(on_update, "every update widens"))
     if on_delete:
-        return check.warning(lacks(on_delete, "every delete widens"), remedy)
+        return check.warning(*lacks(on_delete, "every delete widens"))
+    known = set(table.primary_key) & set(table.identity_columns)
     if "u" in rule.ops and (watched := existing(table, rule.columns) - known):
-        return check.warning(lacks(watched, "the rule fires on every update"), remedy)
-    if is_trusted and rule.templates:
+        return check.warning(*lacks(watched, "the rule fires on every update"))
+    if stream.has_full_before_image and rule.templates:
         cost = "that is harmless only while its rules name nothing but the key"
-        return check.warning(f"{has}, though before.image is full; {cost}", remedy)
+        return check.warning(*losses.weak_identity(table, f", though before.image is full; {cost}"))
     return None
 
 
