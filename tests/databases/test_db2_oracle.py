@@ -10,7 +10,7 @@ import pytest
 
 from stack import ROOT
 from stack.ports import HOST, unused_ports
-from unstale.beat import BeatTable, Target
+from unstale.beat.table import BeatTable, Target
 from unstale.commands.doctor import check_databases
 from unstale.commands.doctor.connect import streams_of
 from unstale.connectors import files
@@ -111,10 +111,10 @@ def test_a_beat_is_one_statement_that_commits_itself_and_quotes_no_name(
 ):
     database.dbms_name = product
     beats = BeatTable(Target(f"{scheme}://app:teller@{HOST}:1/BANKDB", table, "bank"))
-    beats.beat(0)  # It adds the row.
-    beats.beat(NOW_MS - 250)
+    beats.beat(0, "bank")  # It adds the row.
+    beats.beat(NOW_MS - 250, "bank")
     database.statements.clear()
-    beats.beat(NOW_MS)
+    beats.beat(NOW_MS, "bank")
 
     # Both fold bare names to upper case. In quotes, these would be other names.
     assert database.statements == [
@@ -132,7 +132,7 @@ def test_an_oracle_that_does_not_answer_is_one_line_without_the_password():
     address = f"{HOST}:{unused_ports(1)[0]}/BANKPDB"
     beats = BeatTable(Target(f"oracle://app:hunter2@{address}", "unstale_beat", "bank"))
     with pytest.raises(UnavailableError, match=f"^Database at {address}: [^\n]+$") as raised:
-        beats.beat(NOW_MS)
+        beats.beat(NOW_MS, "bank")
     assert "hunter2" not in str(raised.value)
 
 

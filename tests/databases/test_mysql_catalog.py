@@ -5,7 +5,7 @@ from pathlib import Path
 
 import pytest
 
-from unstale.beat import BeatTable, Target
+from unstale.beat.table import BeatTable, Target
 from unstale.commands.doctor import check_databases
 from unstale.commands.doctor.connect import streams_of
 from unstale.connectors import Connector
@@ -65,7 +65,7 @@ def test_the_beat_needs_only_its_own_grant(engine, shop, init):
     shop.execute(f"REVOKE SELECT ON {shop.name}.* FROM {shop.name}")
     table = BeatTable(Target(shop.url, f"{shop.name}.UNSTALE_BEAT", "shop"))
     for _ in range(2):
-        table.beat(1_798_219_635_347)
+        table.beat(1_798_219_635_347, "shop")
     assert shop.execute("SELECT * FROM unstale_beat") == [("shop", 2, 1_798_219_635_347)]
     assert (table.last_beats(), table.retained_wal()) == ({"shop": 1_798_219_635_347}, {})
     assert all(key.startswith("skipped") for key in problems(config, shop.url))
@@ -73,7 +73,7 @@ def test_the_beat_needs_only_its_own_grant(engine, shop, init):
     shop.execute(f"REVOKE UPDATE ON unstale_beat FROM {shop.name}")
     assert "GRANT SELECT, UPDATE" in problems(config, shop.url)["warning beat.table"]
     with pytest.raises(UnavailableError, match="denied"):
-        table.beat(0)
+        table.beat(0, "shop")
     table.close()
 
 

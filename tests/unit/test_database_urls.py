@@ -1,7 +1,7 @@
 import pytest
 
 from stack.ports import HOST, unused_ports
-from unstale.beat import BeatTable, Target
+from unstale.beat.table import BeatTable, Target
 from unstale.errors import InputError, UnavailableError
 
 
@@ -11,7 +11,7 @@ from unstale.errors import InputError, UnavailableError
 def test_an_option_that_mysqls_driver_refuses_is_one_line(options):
     url = f"mysql://app:hunter2@{HOST}:{unused_ports(1)[0]}/shop?{options}"
     with pytest.raises(UnavailableError, match="correct the options") as raised:
-        BeatTable(Target(url, "unstale_beat", "shop")).beat(1)
+        BeatTable(Target(url, "unstale_beat", "shop")).beat(1, "shop")
     assert "hunter2" not in str(raised.value)
 
 

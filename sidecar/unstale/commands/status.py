@@ -59,6 +59,13 @@ def _show(report: Any) -> None:
         state = "BROKEN" if hop["state"] == "broken" else hop["state"]
         since = f" (since {hop['since']})" if hop["since"] else ""
         say(f"{hop['hop']:<10}{state:<10}{lag:>10}  {hop['detail']}{since}".rstrip())
+    for each in report["stopped_tables"]:
+        stopped = f"{each['table']} does not flow, since {each['since']}"
+        say(f"{each['source']}: {stopped}: {each['problem']}")
+        say(f"  remedy: {each['remedy']}")
+    for each in report["unverified"]:
+        say(f"{each['source']}: capture not verified: {each['problem']}")
+        say(f"  remedy: {each['remedy']}")
     ages = [
         f"{source} has no watermark" if age is None else f"{source} is {age:,.2f} s behind"
         for source, each in report["sources"].items()
@@ -66,4 +73,6 @@ def _show(report: Any) -> None:
     ]
     verdict = "Fresh" if report["fresh"] else "Not fresh"
     behind = ", ".join(ages) or "no watermark can be read"
+    if count := len(report["stopped_tables"]):
+        behind = f"{count} ruled table(s) stopped, {behind}"
     say(f"{verdict}: {behind}; the budget is {report['budget']:g} s.")

@@ -23,6 +23,8 @@ class Deployed(NamedTuple):
     state: str
     tasks: list[str]
     failures: list[str]
+    has_restarted: bool = False
+    """Only the monitor finds out whether the tasks run with this very configuration."""
 
     @classmethod
     def of(cls, config: Mapping[str, str], status: Mapping[str, Any] | None) -> "Deployed":

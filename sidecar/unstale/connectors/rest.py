@@ -68,6 +68,10 @@ class Connect:
         found: dict[str, str] | None = self._find(_path(name, "config"))
         return found
 
+    def task_configs(self, name: str) -> list[dict[str, str]]:
+        """Returns what the connector's tasks were last told to run with."""
+        return [task["config"] for task in self._find(_path(name, "tasks")) or ()]
+
     def problems(self, config: Mapping[str, str]) -> list[str]:
         """Runs Connect's own validation, for which Debezium connects to the database."""
         plugin = quote(config["connector.class"].strip(), safe="")

@@ -131,10 +131,12 @@ class Freshness:
             with self._lock:
                 sources = [query["source"]] if "source" in query else self._monitor.sources()
                 ages = self._store.watermark_ages(sources or self._store.covers())
+                raw = () if "source" in query else self._monitor.raw_sources
+                reports, now_ms = self._store.capture_reports({*ages, *raw}), self._store.now_ms()
         except UnavailableError as error:
             report["problem"] = str(error)
         else:
-            report |= hops.freshness(ages, budget_s)
+            report |= hops.freshness(ages, reports, now_ms, budget_s)
         if not report["fresh"]:
             answers = self._monitor.answers()
             report["broken"] = hops.report(answers, self._monitor.topic, budget_s)["broken"]
@@ -172,7 +174,14 @@ class Gauges(Collector):
             for source, age in known.items()
         }
         yield _gauge("watermark_age_seconds", "How stale the cache may be.", ["source"], ages)
+        stopped = {(t["source"], t["table"]): t["seconds"] for t in report["stopped_tables"]}
+        meaning = "How long a ruled table's changes have not arrived."
+        yield _gauge("table_stopped_seconds", meaning, ["source", "table"], stopped)
         if redis:
+            doubted = {each["source"] for each in report["unverified"]}
+            verified = {(source,): source not in doubted for source in redis.reports}
+            meaning = "1 if the beat can tell whether the source's tables flow."
+            yield _gauge("capture_verified", meaning, ["source"], verified)
             for key, (name, meaning) in _REDIS_GAUGES.items():
                 yield _gauge(name, meaning, [], {(): redis.gauges[key]})
             evicted = redis.gauges["evicted_keys"]

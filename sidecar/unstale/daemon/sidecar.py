@@ -9,7 +9,7 @@ from importlib.metadata import version
 import structlog
 from prometheus_client import REGISTRY
 
-from unstale.beat import keep_beating
+from unstale.beat.loop import Services, keep_beating
 from unstale.connectors import files
 from unstale.connectors.loop import Leases, Reconciler
 from unstale.connectors.rest import Connect
@@ -21,6 +21,7 @@ from unstale.events.raw.reader import Readers
 from unstale.events.raw.source import PREFIX, source_of
 from unstale.kafka.consumer import KafkaSource
 from unstale.kafka.history import History
+from unstale.kafka.publisher import Publisher
 from unstale.settings import Settings, dynamodb_rules
 from unstale.store.client import Store
 from unstale.vitals import Loop
@@ -44,11 +45,19 @@ def serve(settings: Settings, *, is_worker_only: bool) -> bool:
     passes = settings.passes(store(), janitor.wake)
     worker = _worker(settings, passes)
     loops: dict[str, Loop] = {"worker": worker.run, "janitor": janitor.run}
+    monitor = sources.monitor(has_upstream=not is_worker_only)
     if not is_worker_only:
-        urls = {settings.database_url, *(each.database_url for each in sources.targets())}
+        services = Services(
+            lambda: sources.targets() | sources.raw_targets(),
+            sources.table,
+            store,
+            lambda source: sources.running(source, monitor.connectors()),
+            Publisher(settings.kafka_access),
+        )
+        urls = {settings.database_url, *(each.database_url for each in services.targets())}
         for url in filter(None, urls):
             open_engine(url)  # A missing driver is an error now, not a crash later.
-        loops["beat"] = partial(keep_beating, sources.targets, store)
+        loops["beat"] = partial(keep_beating, services)
     if settings.connectors:
         writer = Leases(store(timeout_s=2), settings.owner)
         connect = Connect(settings.connect_access)
@@ -57,7 +66,6 @@ def serve(settings: Settings, *, is_worker_only: bool) -> bool:
         )
         loops |= {"writer": writer.run, "connectors": reconciler.run}
 
-    monitor = sources.monitor(has_upstream=not is_worker_only)
     loops["monitor"] = monitor.start
     REGISTRY.register(http.Gauges(monitor, settings.budget))
     freshness = http.Freshness(store(timeout_s=1), monitor, settings.budget)

@@ -33,6 +33,9 @@ _TIMEOUTS = {
     "pymysql": {"connect_timeout": "5", "read_timeout": "10", "write_timeout": "10"},
 }
 _DB2_TIMEOUTS = "ConnectTimeout=5;ReceiveTimeout=10;"
+# The sources of one database share these connections, and use the same one while it is free.
+_POOL = {"pool_size": 4, "max_overflow": 0, "pool_timeout": 10, "pool_use_lifo": True}
+MYSQL_DENIED = (1044, 1142, 1143, 1227)
 _ORACLE_CONNECT_S, _ORACLE_CALL_MS = 5, 10_000
 
 
@@ -46,11 +49,21 @@ def address(url: sql.URL) -> str:
     return f"{url.host or 'localhost'}{f':{port(url)}' if port(url) else ''}/{name}"
 
 
+def said(engine: sql.Engine, cause: object) -> str:
+    """Returns an error's first line, which shows neither the statement nor the password."""
+    line = str(cause.orig if isinstance(cause, DBAPIError) else cause).partition("\n")[0]
+    return redact(line, {"password": engine.url.password or ""})
+
+
 def unavailable(engine: sql.Engine, cause: object) -> UnavailableError:
-    """Returns an error of one line, which shows neither the statement nor the password."""
-    said = str(cause.orig if isinstance(cause, DBAPIError) else cause).partition("\n")[0]
-    secret = {"password": engine.url.password or ""}
-    return UnavailableError("Database", address(engine.url), redact(said, secret))
+    return UnavailableError("Database", address(engine.url), said(engine, cause))
+
+
+def is_refusal(error: DBAPIError) -> bool:
+    """Says whether a user lacks a right, or a server that speaks PostgreSQL lacks a feature."""
+    state = getattr(error.orig, "sqlstate", None) or ""
+    number = next(iter(getattr(error.orig, "args", ())), None)
+    return number in MYSQL_DENIED if isinstance(number, int) else state.startswith(("42", "0A"))
 
 
 def open_engine(url: str) -> sql.Engine:
@@ -62,8 +75,8 @@ def open_engine(url: str) -> sql.Engine:
         if "@" in f"{parsed.host}{parsed.database}" or re.search(r"@[^/]*\?[^=]*@", url):
             raise InputError("a database URL is malformed; percent-encode the password in it")
         if family is Engine.DB2:
-            return _db2(sql.create_engine(parsed))
-        engine = sql.create_engine(parsed, isolation_level="AUTOCOMMIT")
+            return _db2(sql.create_engine(parsed, **_POOL))
+        engine = sql.create_engine(parsed, isolation_level="AUTOCOMMIT", **_POOL)
         adapt = {"oracledb": _oracle, "pymysql": _mysql}.get(engine.driver)
         return adapt(engine) if adapt else engine
     except (ImportError, ArgumentError, ValueError, TypeError) as error:

@@ -21,7 +21,7 @@ from unstale.databases.catalog import (
     backtick,
     may_be_called,
 )
-from unstale.databases.engine import read_beat_sources
+from unstale.databases.engine import MYSQL_DENIED, read_beat_sources
 from unstale.errors import InputError
 
 _NAMES = """
@@ -47,7 +47,6 @@ _TIMES = ("date", "datetime", "timestamp", "time")
 _SHAPES = ("point", "linestring", "polygon", "collection")
 _PASSIVE = ("RESTRICT", "NO ACTION")
 
-_DENIED = (1044, 1142, 1143, 1227)
 _ABSENT = (1049, 1146)
 _READ_ONLY = (1290, 1792, 1836)
 _BAD_SYNTAX = 1064
@@ -221,7 +220,7 @@ def _filters(connection: sql.Connection) -> BinlogFilters | None:
         try:
             rows = _rows(connection, statement)
         except DBAPIError as error:
-            _expect(error, (_BAD_SYNTAX, *_DENIED))
+            _expect(error, (_BAD_SYNTAX, *MYSQL_DENIED))
             continue
         only, never = (rows[0].Binlog_Do_DB, rows[0].Binlog_Ignore_DB) if rows else ("", "")
         return BinlogFilters(re.findall("[^,]+", only), re.findall("[^,]+", never))
@@ -240,7 +239,7 @@ def _accounts(connection: sql.Connection, user: str) -> list[Account] | None:
         names = [account_name(user, host) for host in found]
         grants = {name: _rows(connection, f"SHOW GRANTS FOR {name}") for name in names}
     except DBAPIError as error:
-        _expect(error, _DENIED)
+        _expect(error, MYSQL_DENIED)
         return None
     return [
         _account(name, rows, has_roles=not all(_GRANT.match(line) for (line,) in rows))
@@ -260,19 +259,19 @@ def _is_hidden(connection: sql.Connection, spelling: str, database: str) -> bool
     name = Name(path[-1] if path and path[-1] != "*" else database, table)
     with suppress(DBAPIError):  # No table can have such a name.
         probe = f"SELECT 1 FROM {name.backticked} LIMIT 0"
-        return _refusal(connection, probe, (*_DENIED, *_ABSENT)) in _DENIED
+        return _refusal(connection, probe, (*MYSQL_DENIED, *_ABSENT)) in MYSQL_DENIED
     return False
 
 
 def _beats(connection: sql.Connection, table: Table) -> BeatRows:
     name = table.name.backticked
     if "beat_ms" not in table.columns or _refusal(
-        connection, f"SELECT * FROM {name} LIMIT 0", _DENIED
+        connection, f"SELECT * FROM {name} LIMIT 0", MYSQL_DENIED
     ):
         return BeatRows(None)
     # Grants have wildcards and roles, so the server is asked. EXPLAIN changes nothing.
     connection.exec_driver_sql("SET SESSION TRANSACTION READ WRITE")
     rehearsal = f"EXPLAIN UPDATE {name} SET beat_ms = 0 WHERE FALSE"
-    refusal = _refusal(connection, rehearsal, (*_DENIED, *_READ_ONLY))
+    refusal = _refusal(connection, rehearsal, (*MYSQL_DENIED, *_READ_ONLY))
     connection.exec_driver_sql("SET SESSION TRANSACTION READ ONLY")
     return BeatRows(read_beat_sources(connection, table), may_update=refusal is None)

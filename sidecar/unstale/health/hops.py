@@ -6,9 +6,18 @@ from datetime import UTC, datetime
 from typing import Any
 
 from unstale.health.monitor import Answer, RedisFacts, feeds
+from unstale.store.capture import Doubt, Report
+from unstale.store.checkpoint import foreign_beats
 
 # A worker says twice a second that it has caught up, and a sidecar beats four times.
 _SILENT_S = 1.5
+_SKEW_S = 0.05
+_SHOWN = 3
+_REPORT_LASTS_MS = 30_000
+_UNWATCHED = Doubt(
+    "no sidecar reports to this Redis whether the tables flow",
+    "run this version's unstale run with a database URL, or see its own status",
+)
 
 
 @dataclass
@@ -27,19 +36,45 @@ class Hop:
         cause = next((hop for hop in waits_for if hop.state == "broken"), None)
         self.state, self.detail = "waiting" if cause else "broken", detail
         if since_s is not None and not cause and 0 < since_s < 2**35:
-            self.since = datetime.fromtimestamp(since_s, UTC).isoformat(timespec="seconds")
+            self.since = _time(since_s)
 
 
-def freshness(ages_s: Mapping[str, float | None], budget_s: float) -> dict[str, Any]:
-    """Reports the watermarks. The cache is fresh if there are some, and all are within budget."""
+def freshness(
+    ages_s: Mapping[str, float | None],
+    reports: Mapping[str, Report | None],
+    now_ms: int,
+    budget_s: float,
+) -> dict[str, Any]:
+    """The cache is fresh if it has watermarks, all within the budget, and every table flows."""
+    stopped, doubts = [], []
+    for source, found in sorted(reports.items()):
+        is_current = found and abs(now_ms - found.at_ms) < _REPORT_LASTS_MS
+        current = found if found and is_current else Report(now_ms, doubts=[_UNWATCHED])
+        stopped += [
+            {"source": source, "table": each.table, "since": _time(each.since_ms / 1000)}
+            | {"seconds": max(now_ms - each.since_ms, 0) / 1000}
+            | {"problem": each.problem, "remedy": each.remedy}
+            for each in current.stopped
+        ]
+        doubts += [
+            {"source": source, "problem": each.problem, "remedy": each.remedy}
+            for each in current.doubts
+        ]
     return {
-        "fresh": bool(ages_s) and not _stale_sources(ages_s, budget_s),
+        "fresh": bool(ages_s) and not _stale_sources(ages_s, budget_s) and not stopped,
         "sources": {source: {"watermark_age": age} for source, age in ages_s.items()},
+        "stopped_tables": stopped,
+        "unverified": doubts,
     }
 
 
 def _stale_sources(ages_s: Mapping[str, float | None], budget_s: float) -> list[str]:
-    return [source for source, age in ages_s.items() if age is None or age > budget_s]
+    """A watermark in the future was written by a clock that has since stepped back."""
+    return [s for s, age in ages_s.items() if age is None or not -_SKEW_S <= age <= budget_s]
+
+
+def _time(seconds: float) -> str:
+    return datetime.fromtimestamp(seconds, UTC).isoformat(timespec="seconds")
 
 
 def report(answers: Mapping[str, Answer], topic: str, budget_s: float) -> dict[str, Any]:
@@ -49,8 +84,9 @@ def report(answers: Mapping[str, Answer], topic: str, budget_s: float) -> dict[s
     in_redis: RedisFacts | None = None if answers["redis"].error else answers["redis"].facts
     ages = dict(in_redis.watermark_ages) if in_redis else {}
     known = [age for age in ages.values() if age is not None]
-    watermarks = freshness(ages, budget_s)
-    is_fresh = watermarks["fresh"]
+    reports, now_ms = (in_redis.reports, in_redis.now_ms) if in_redis else ({}, 0)
+    found = freshness(ages, reports, now_ms, budget_s)
+    is_fresh = bool(ages) and not _stale_sources(ages, budget_s)
     beats = answers["database"].facts
     last_beat_s = min(beats.beats_ms.values()) / 1000 if beats and beats.beats_ms else None
     # Whatever broke, it did so soon after the last time that is known to have got through.
@@ -74,6 +110,8 @@ def report(answers: Mapping[str, Answer], topic: str, budget_s: float) -> dict[s
         _judge_worker(worker, in_redis, lags(answers), is_fresh, kafka)
     if kafka.state == "ok":
         kafka.detail = f"{topic}, {len(answers['topic'].facts)} partition(s)"
+    if in_redis and kafka.state == "ok":
+        _judge_beats(kafka, in_redis)
 
     if in_redis and last_beat_s is not None and database.state == "ok":
         age = max(in_redis.age_s(int(last_beat_s * 1000), beats.asked_at), 0)
@@ -86,6 +124,13 @@ def report(answers: Mapping[str, Answer], topic: str, budget_s: float) -> dict[s
         redis.lag_seconds = round(max(known), 3)
         upstream = (database.lag_seconds or 0) + (worker.lag_seconds or 0)
         connector.lag_seconds = round(max(max(known) - upstream, 0), 3)
+    if known and min(known) < -_SKEW_S:
+        redis.fail("a watermark lies in the future, so its clock has stepped back", None)
+    if (stopped := found["stopped_tables"]) and connector.state != "broken":
+        tables = ", ".join(each["table"] for each in stopped[:_SHOWN])
+        more = f" and {len(stopped) - _SHOWN} more" * (len(stopped) > _SHOWN)
+        longest_s = max(each["seconds"] for each in stopped)
+        connector.fail(f"changes to {tables}{more} do not arrive", now_ms / 1000 - longest_s)
     if in_redis and not is_fresh and all(hop.state != "broken" for hop in hops.values()):
         silent = ", ".join(_stale_sources(ages, budget_s))
         detail = f"no beat of {silent or 'any source'} is getting through"
@@ -95,10 +140,9 @@ def report(answers: Mapping[str, Answer], topic: str, budget_s: float) -> dict[s
         connector.fail(f"{detail}: {causes}", last_good_s)
     return {
         "v": 1,
-        "fresh": is_fresh,
+        **found,
         "budget": budget_s,
         "broken": [hop.hop for hop in hops.values() if hop.state == "broken"],
-        "sources": watermarks["sources"],
         "hops": [asdict(hop) for hop in hops.values()],
     }
 
@@ -136,6 +180,21 @@ def _judge_connectors(
     if troubles or not ours:
         detail = "; ".join(troubles) or f"no connector writes to {topic}"
         hop.fail(detail, last_good_s, waits_for=causes)
+
+
+def _judge_beats(hop: Hop, in_redis: RedisFacts) -> None:
+    shared = {
+        source
+        for fields in in_redis.checkpoints.values()
+        for source, at_ms in foreign_beats(fields).items()
+        if in_redis.now_ms - at_ms < _REPORT_LASTS_MS
+    }
+    if shared:
+        hop.fail(
+            f"another database also beats as {', '.join(sorted(shared))}, and its beats vouch for "
+            "nothing here; give each database its own source name, or its own topic",
+            None,
+        )
 
 
 def _judge_worker(

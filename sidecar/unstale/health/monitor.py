@@ -10,16 +10,19 @@ from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from unstale.beat import BeatTable, Target
+from unstale.beat.table import BeatTable, Target
 from unstale.connectors import Connector, plan
 from unstale.connectors.plan import Deployed
 from unstale.connectors.rest import Connect, RefusedError
 from unstale.errors import UnavailableError, UnstaleError
 from unstale.kafka.history import History
+from unstale.store.capture import Report
 from unstale.store.client import Store
 
 _INTERVAL_S = 1.0
 _PATIENCE_S = 5.0
+# Connect gives a task this long to stop, by default, and may show it as running all the while.
+_TASK_STOP_S = 5.0
 ABSENT = Deployed({}, "absent", [], [])
 
 
@@ -31,6 +34,8 @@ class RedisFacts:
     watermark_ages: Mapping[str, float | None]
     checkpoints: Mapping[int, Mapping[str, str]]
     gauges: Mapping[str, int]
+    reports: Mapping[str, Report | None] = field(default_factory=dict)
+    """Each source has here what its last beat found, unless no sidecar has said."""
 
     def age_s(self, time_ms: int, at: float) -> float:
         """Returns how old a time of Redis's clock was when our monotonic clock read `at`."""
@@ -45,11 +50,16 @@ class DatabaseFacts:
 
 
 def ask_redis(
-    store: Store, topic: str, sources: Collection[str], partitions: Collection[int]
+    store: Store,
+    topic: str,
+    sources: Collection[str],
+    partitions: Collection[int],
+    raw_sources: Collection[str] = (),
 ) -> RedisFacts:
     ages = store.watermark_ages(sources or store.covers())
     checkpoints = {each: store.checkpoint(topic, each).fields for each in partitions}
-    return RedisFacts(store.now_ms(), time.monotonic(), ages, checkpoints, store.gauges())
+    reports = store.capture_reports({*ages, *raw_sources})
+    return RedisFacts(store.now_ms(), time.monotonic(), ages, checkpoints, store.gauges(), reports)
 
 
 def ask_kafka(history: History) -> dict[int, int]:
@@ -64,8 +74,10 @@ def ask_kafka(history: History) -> dict[int, int]:
 class Databases:
     """Asks each source's database for its last beat and the WAL that it retains."""
 
-    def __init__(self, targets: Callable[[], set[Target]]) -> None:
-        self._targets = targets
+    def __init__(
+        self, targets: Callable[[], set[Target]], table_of: Callable[[Target], BeatTable]
+    ) -> None:
+        self._targets, self._table_of = targets, table_of
         self._tables: dict[Target, BeatTable] = {}
 
     def __call__(self) -> DatabaseFacts | None:
@@ -73,7 +85,7 @@ class Databases:
         targets = self._targets()
         for gone in self._tables.keys() - targets:
             self._tables.pop(gone).close()
-        self._tables |= {new: BeatTable(new) for new in targets - self._tables.keys()}
+        self._tables |= {new: self._table_of(new) for new in targets - self._tables.keys()}
         facts = DatabaseFacts(time.monotonic())
         for table in self._tables.values():
             facts.beats_ms |= table.last_beats()
@@ -83,18 +95,45 @@ class Databases:
         return facts if targets else None
 
 
-def ask_connect(
-    connect: Connect, topic: str, wanted: Mapping[str, Connector]
-) -> dict[str, Deployed]:
-    """Returns the connectors of the files, and all that write to the topic."""
-    try:
-        deployed = plan.observed(connect.everything())
-    except RefusedError as error:
-        raise connect.as_outage(error) from None
-    return {name: each for name, each in deployed.items() if feeds(each, topic)} | {
-        name: deployed.get(name, ABSENT._replace(config=each.config))
-        for name, each in wanted.items()
-    }
+class Connectors:
+    """Asks Connect for the connectors of the files, and for all that write to the topic."""
+
+    def __init__(
+        self, connect: Connect, topic: str, wanted: Callable[[], Mapping[str, Connector]]
+    ) -> None:
+        self._connect, self._topic, self._wanted = connect, topic, wanted
+        self._handed_over: dict[str, tuple[Mapping[str, str], float]] = {}
+
+    def __call__(self) -> dict[str, Deployed]:
+        try:
+            deployed = plan.observed(self._connect.everything())
+            ours = {name: each for name, each in deployed.items() if feeds(each, self._topic)} | {
+                name: deployed.get(name, ABSENT._replace(config=each.config))
+                for name, each in self._wanted().items()
+            }
+            return {
+                name: each._replace(has_restarted=self._has_restarted(name, each))
+                for name, each in ours.items()
+            }
+        except RefusedError as error:
+            raise self._connect.as_outage(error) from None
+
+    def _has_restarted(self, name: str, deployed: Deployed) -> bool:
+        """Says whether the tasks have been running for a while with the settings of capture."""
+        config, since = self._handed_over.pop(name, ({}, 0.0))
+        streams = Connector.without_file(deployed.config).streams
+        if not streams or {deployed.state, *deployed.tasks} != {"running"} or not deployed.tasks:
+            return False
+        if config != deployed.config:
+            wanted = [each.capture_settings for each in streams]
+            for task in self._connect.task_configs(name):
+                if [
+                    each.capture_settings for each in Connector.without_file(task).streams
+                ] != wanted:
+                    return False
+            since = time.monotonic()
+        self._handed_over[name] = deployed.config, since
+        return time.monotonic() - since > _TASK_STOP_S
 
 
 def feeds(deployed: Deployed, topic: str) -> bool:
@@ -153,7 +192,7 @@ class Upstream(NamedTuple):
 
     connect: Connect
     wanted: Callable[[], Mapping[str, Connector]]
-    targets: Callable[[], set[Target]]
+    databases: Databases
 
 
 class Monitor:
@@ -163,24 +202,25 @@ class Monitor:
         history: History,
         sources: Callable[[], Collection[str]],
         upstream: Upstream | None,
+        raw_sources: Collection[str] = (),
     ) -> None:
         self.topic = topic = history.topic
-        self.sources = sources
+        self.sources, self.raw_sources = sources, raw_sources
         ends = _Probe(f"Kafka at {history.servers}", lambda: ask_kafka(history))
 
         def ask_after_kafka() -> object:
             ends.has_answered.wait(_PATIENCE_S - 1)
-            return ask_redis(store, topic, sources(), ends.answer.facts or [0])
+            return ask_redis(store, topic, sources(), ends.answer.facts or [0], raw_sources)
 
         self._probes = {
             "topic": ends,
             "redis": _Probe(f"Redis at {store.address}", ask_after_kafka),
         }
         if upstream:
-            connect, wanted, targets = upstream
-            self._probes["database"] = _Probe("The database", Databases(targets))
+            connect, wanted, databases = upstream
+            self._probes["database"] = _Probe("The database", databases)
             self._probes["connector"] = _Probe(
-                f"Connect at {connect.address}", lambda: ask_connect(connect, topic, wanted())
+                f"Connect at {connect.address}", Connectors(connect, topic, wanted)
             )
 
     def start(self, stop: threading.Event) -> None:
@@ -191,6 +231,14 @@ class Monitor:
         deadline = time.monotonic() + _PATIENCE_S + 0.2
         for probe in self._probes.values():
             probe.has_answered.wait(deadline - time.monotonic())
+
+    def connectors(self) -> Mapping[str, Deployed] | None:
+        """Returns what Connect last said, or None if it never has. It awaits the first try."""
+        probe = self._probes["connector"]
+        if not probe.answer.error:
+            probe.has_answered.wait(_PATIENCE_S)
+        found: Mapping[str, Deployed] | None = probe.answer.facts
+        return found
 
     def answers(self) -> dict[str, Answer]:
         """Returns the last answer of each hop's service, without asking any."""

@@ -60,6 +60,8 @@ class Clients:
             KafkaProducer,
             compression_type="gzip",
             enable_idempotence=False,
+            acks="all",
+            allow_auto_create_topics=False,
             # This limit applies before compression, so we leave the last word to the broker.
             max_request_size=64 * 1024 * 1024,
             max_block_ms=TIMEOUT_MS,

@@ -7,6 +7,15 @@ from unstale.errors import UnstaleError
 from unstale.rules.sweeps import Cover
 from unstale.store.watermark import Watermark
 
+FOREIGN = "foreign:"
+"""This field, followed by a source, says when another database last beat under that name, or 0."""
+
+
+def foreign_beats(fields: Mapping[str, str]) -> dict[str, int]:
+    """Maps each source that another database also beats for to the last time that it did."""
+    times = {name: int(text) for name, text in fields.items() if name.startswith(FOREIGN)}
+    return {name.removeprefix(FOREIGN): at_ms for name, at_ms in times.items() if at_ms}
+
 
 class CheckpointMovedError(UnstaleError):
     """Redis was restored or failed over, or another worker owns the partition."""

@@ -7,7 +7,8 @@ from typing import Any
 import msgspec
 
 from unstale.rules.sweeps import Cover, Sweep
-from unstale.store import clock, holds, stamps, watermark
+from unstale.store import capture, clock, holds, stamps, watermark
+from unstale.store.capture import BeatLog, LoggedBeat, Record, Report
 from unstale.store.checkpoint import Checkpoint, LastPass
 from unstale.store.invalidation import Found, Tally, take, to_json
 from unstale.store.keyspace import Keyspace
@@ -105,6 +106,27 @@ class Store(Keyspace):
         scripts = (wire.script("lease", [first.key(name)], [owner, duration_ms]) for name in names)
         return set(compress(names, self._send([(first.slot, each) for each in scripts])))
 
+    def note_beat(
+        self, source: str, report: Report, beat: LoggedBeat | None, record: Record | None
+    ) -> bool:
+        """Stores what is not None. Returns whether Redis then has a record of the source."""
+        first = self.buckets[0]
+        keys = [first.key(f"capture:{source}"), first.key(f"beats:{source}")]
+        values = [msgspec.json.encode(each) if each else b"" for each in (report, beat, record)]
+        return bool(self._send([(first.slot, wire.script("note_beat", keys, values))])[0])
+
+    def capture_record(self, source: str) -> Record:
+        stored = self._in_first_bucket("HGET", f"capture:{source}", "record")
+        return capture.parse(stored, Record) or Record()
+
+    def capture_reports(self, sources: Collection[str]) -> dict[str, Report | None]:
+        stored = (self._in_first_bucket("HGET", f"capture:{each}", "report") for each in sources)
+        return dict(zip(sources, (capture.parse(each, Report) for each in stored), strict=True))
+
+    def beat_log(self, source: str) -> BeatLog:
+        stored = self._in_first_bucket("HGETALL", f"beats:{source}")[1::2]
+        return BeatLog(filter(None, (capture.parse(each, LoggedBeat) for each in stored)))
+
     def hold(self, stamp: str, until_ms: int) -> bool:
         """Sets a hold, or lifts it if `until_ms` is 0. It returns False if there are too many."""
         calls = [
@@ -133,7 +155,7 @@ class Store(Keyspace):
     def _in_every_bucket(self, verb: str, name: str) -> list[Any]:
         return self._send([(each.slot, (verb, each.key(name))) for each in self.buckets])
 
-    def _in_first_bucket(self, verb: str, name: str, *arguments: int) -> Any:
+    def _in_first_bucket(self, verb: str, name: str, *arguments: int | str) -> Any:
         first = self.buckets[0]
         return self._send([(first.slot, (verb, first.key(name), *arguments))])[0]
 

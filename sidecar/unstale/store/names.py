@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
+from typing import Any
 
 from unstale.rules.sweeps import Sweep, under
 from unstale.rules.template import escape_shape
@@ -19,6 +20,18 @@ class Names:
 
     def __len__(self) -> int:
         return sum(len(each) for each in vars(self).values())
+
+    def add_event(self, event: Mapping[str, Any], sweepable: Iterable[Sweep] = ()) -> None:
+        """Adds the event's names. Its patterns sweep by its own `sweeps`, and by `sweepable`."""
+        get = event.get
+        self.tags.update(get("tags") or ())
+        self.keys.update(get("keys") or ())
+        if sweeps := get("sweeps"):
+            self.sweeps |= Sweep.all_in(sweeps)
+        for pattern in get("patterns") or ():
+            self.add_pattern(pattern, sweepable)
+        if epochs := get("epochs"):
+            self.raise_epochs(epochs)
 
     def add_pattern(self, pattern: str, sweepable: Iterable[Sweep] = ()) -> None:
         if pattern.endswith("*"):

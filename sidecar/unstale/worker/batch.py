@@ -27,15 +27,8 @@ class Batch:
 
     def add(self, event: Event, sweepable: Callable[[Event], Iterable[Sweep]]) -> None:
         """Adds the event's names. Unless it lists its own sweeps, `sweepable` gives them."""
-        get, names = event.get, self.names
-        names.tags.update(get("tags") or ())
-        names.keys.update(get("keys") or ())
-        if sweeps := get("sweeps"):
-            names.sweeps |= Sweep.all_in(sweeps)
-        for pattern in get("patterns") or ():
-            names.add_pattern(pattern, sweepable(event) if sweeps is None else ())
-        if epochs := get("epochs"):
-            names.raise_epochs(epochs)
+        needs_sweeps = event.get("patterns") and event.get("sweeps") is None
+        self.names.add_event(event, sweepable(event) if needs_sweeps else ())
 
     def add_plain(self, events: Sequence[Plain]) -> None:
         self.names.tags.update(*[each.tags for each in events])

@@ -1,15 +1,18 @@
 """Follows each source's rules and beats, to tell when changes may have been lost."""
 
-from collections.abc import Mapping, Set
+from collections.abc import Callable, Mapping, Set
 from typing import NamedTuple
 
 from unstale.events import Event
 from unstale.rules.sweeps import Cover, Sweep
 from unstale.store import stamps
+from unstale.store.capture import BeatLog
+from unstale.store.checkpoint import FOREIGN, foreign_beats
 from unstale.store.watermark import Watermark
 from unstale.worker.batch import Batch
 
 _FIELD = "beat:"
+_FOREIGN_FOR_MS = 10_000
 
 
 class Beat(NamedTuple):
@@ -56,7 +59,7 @@ class Announcements:
 
 
 class Continuity(Announcements):
-    """Also follows the beats of one partition, and widens after a loss or for a changed rule.
+    """Also follows the beats of one partition, and widens after a loss or a change of rules.
 
     It runs ahead of the checkpoint, which catches up through the batches that it fills.
     """
@@ -67,8 +70,12 @@ class Continuity(Announcements):
         covers: dict[str, set[Cover]],
         settle_s: float,
         allowed: Set[Sweep] = frozenset(),
+        log_of: Callable[[str], BeatLog] = lambda _: BeatLog(),
     ) -> None:
+        """`log_of` must give a source's log as it was after the event that is being followed."""
         super().__init__(covers, allowed)
+        self._log_of = log_of
+        self._foreign_at_ms = foreign_beats(checkpoint)
         self._settle_ms = round(settle_s * 1000)
         self._beats = {
             field.removeprefix(_FIELD): Beat(*map(int, stored.split()))
@@ -80,9 +87,15 @@ class Continuity(Announcements):
         source, reason = event.get("source"), None
         if not source:
             return None
+        if event.get("beat") and self._is_foreign(source, event, batch):
+            if event.get("op") != "r":
+                return None
+            # If it is our own database's after all, no later beat need show the loss.
+            self.widen_source(source, batch)
+            return "snapshot"
         if event.get("covers"):
             covers = Cover.all_in(event["covers"])
-            if changed := covers - self._covers.get(source, set()):
+            if changed := covers ^ self._covers.get(source, set()):
                 self._widen(batch, {each.sweep for each in changed})
                 reason = "changed-rule"
             batch.covers[source] = self._covers[source] = covers
@@ -102,8 +115,40 @@ class Continuity(Announcements):
         if stamps.EVERYTHING in batch.names.prefixes:
             batch.names.widen(self._allowed)
 
+    def _beat_in(self, event: Event) -> Beat:
+        return Beat(int(event["beat"]["seq"]), int(event["beat"]["ms"]), self._settle_ms)
+
+    def _is_foreign(self, source: str, event: Event, batch: Batch) -> bool:
+        """Says whether a beat seems to come from another database that has the source's name.
+
+        Such a beat is neither in the log nor next in line. If it is passed over by mistake, the
+        next one of our own shows the gap.
+        """
+        beat, log = self._beat_in(event), self._log_of(source)
+        last_ms = self._foreign_at_ms.get(source, 0)
+        is_logged = log.has(beat.seq, beat.highest_ms)
+        reason = loss(self._beats.get(source), beat, is_snapshot=event.get("op") == "r")
+        is_suspect = log.reaches_back_to(beat.highest_ms) or (last_ms and log.newest_ms)
+        is_out_of_line = is_suspect and not is_logged and reason not in (None, "longer-settle")
+        if is_foreign := bool(is_out_of_line or log.has_two_databases):
+            at_ms = log.newest_ms
+        else:
+            is_over = not log.newest_ms or abs(log.newest_ms - last_ms) > _FOREIGN_FOR_MS
+            at_ms = 0 if is_over else last_ms
+        if at_ms != last_ms:
+            self._foreign_at_ms[source] = at_ms
+            batch.checkpoint[FOREIGN + source] = str(at_ms)
+        return is_foreign
+
+    def _may_vouch(self, source: str, beat: Beat) -> bool:
+        """A beat that is not in the log vouches only where none of our own could."""
+        log = self._log_of(source)
+        is_doubted = log.was_kept_at(beat.highest_ms) or self._foreign_at_ms.get(source)
+        return log.has(beat.seq, beat.highest_ms) or not is_doubted
+
     def _follow_beat(self, source: str, event: Event, batch: Batch) -> str | None:
-        beat = Beat(int(event["beat"]["seq"]), int(event["beat"]["ms"]), self._settle_ms)
+        beat = self._beat_in(event)
+        may_vouch = self._may_vouch(source, beat)
         last, at_ms = self._beats.get(source), beat.highest_ms
         if reason := loss(last, beat, is_snapshot=event.get("op") == "r"):
             self.widen_source(source, batch)
@@ -114,5 +159,6 @@ class Continuity(Announcements):
             beat = Beat(max(beat.seq, last.seq), max(at_ms, last.highest_ms), self._settle_ms)
         self._beats[source] = beat
         batch.checkpoint[_FIELD + source] = " ".join(map(str, beat))
-        batch.watermarks[source] = Watermark(at_ms, self._settle_ms)
+        if may_vouch:
+            batch.watermarks[source] = Watermark(at_ms, self._settle_ms)
         return reason

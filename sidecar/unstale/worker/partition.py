@@ -1,6 +1,7 @@
 """Applies one Kafka partition: finds where to start, makes both passes, moves the checkpoint."""
 
 from collections.abc import Sequence
+from functools import cache
 
 import structlog
 
@@ -45,7 +46,10 @@ class PartitionWorker:
         offset = self._source.group_offset(partition)
         self._checkpoint = self._store.checkpoint(*partition)
         stored = self._checkpoint.fields
-        self._continuity = Continuity(stored, self._store.covers(), passes.settle_s, self._allowed)
+        self._beat_log = cache(self._store.beat_log)
+        self._continuity = Continuity(
+            stored, self._store.covers(), passes.settle_s, self._allowed, self._beat_log
+        )
         kept = int(stored.get("offset", offset))
         offset = kept if self._checkpoint.is_whole else min(kept, offset)
         retained = self._source.retained(partition)
@@ -84,6 +88,7 @@ class PartitionWorker:
         self._source.read_from(self._partition, oldest)
 
     def receive(self, records: Sequence[Record], now: float) -> None:
+        self._beat_log.cache_clear()
         decoded = self._passes.read(records, Decoder(self._decode, self._locate), self._continuity)
         batch = decoded.batch
         batch.next_offset = records[-1].offset + 1

@@ -36,15 +36,14 @@ class MySqlSignatures:
     """
 
     def __init__(self) -> None:
-        self._connected_to: object = None
         self._variables: Mapping[str, str] = {}
         self._database = self._era = ""
         self._tables: dict[Name, Signature] = {}
 
     def read(self, connection: sql.Connection, names: Collection[str]) -> Reading:
-        if (own := connection.connection.dbapi_connection) is not self._connected_to:
+        if self not in connection.info:  # No connection outlasts an era.
             self._meet_server(connection)
-            self._connected_to = own
+            connection.info[self] = True
         watched = [f"@@global.{name}" for name in LOG_VARIABLES if name in self._variables]
         shared = (self._era, *connection.exec_driver_sql(f"SELECT {', '.join(watched)}").one())
         cascades = defaultdict(list)

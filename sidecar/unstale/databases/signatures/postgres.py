@@ -83,7 +83,6 @@ class PostgresSignatures:
         self._relatives: set[int] = set()
         self._relations: dict[int, _Relation] = {}
         self._digest = self._era = "unknown"
-        self._connected_to: tuple[int, str] | None = None
         self._signed_from: object = None
         self._tables: dict[Name, Signature] = {}
 
@@ -92,9 +91,9 @@ class PostgresSignatures:
             self._names, self._digest = names, "unknown"
         row = self._read_relations(connection, names)
         # No connection outlasts an era, and before PostgreSQL 15 this question is a slow one.
-        if (row.backend, row.database) != self._connected_to:
+        if (row.backend, row.database) != connection.info.get(self):
             self._era = connection.exec_driver_sql(_ERA).scalar_one()
-            self._connected_to = row.backend, row.database
+            connection.info[self] = row.backend, row.database
         if (facts := (self._digest, self._era, row.publication, names)) != self._signed_from:
             self._tables = dict(self._sign(set(names), f"{self._era} {row.publication}"))
             self._signed_from = facts

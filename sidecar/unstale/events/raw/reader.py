@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 from functools import cache
 from typing import Any
 
@@ -14,6 +13,7 @@ from unstale.rules.mapper import Change, names_for, table_spellings
 from unstale.rules.rule import Rule
 from unstale.rules.spelling import Unknown
 from unstale.rules.template import escape_shape
+from unstale.rules.whole import names_of_rules, names_of_table
 
 _DROPS_TABLES = re.compile(r"\bdrop\s+(database|schema)\b", re.IGNORECASE)
 _MOVES_ROWS = re.compile(r"\b(rename|exchange)\b", re.IGNORECASE)
@@ -153,16 +153,15 @@ def _is_named_in(statement: str, rule: Rule) -> bool:
 
 
 def _whole_table(rules: Sequence[Rule], change: Change, why: Unknown) -> Event:
-    """Any row may have come: that is an insert of which no column is known."""
-    unfiltered = [replace(rule, ops=frozenset("c")) for rule in rules]
-    names = names_for(unfiltered, replace(change, op="c", after={}))
-    return names | {"widened": why.value} if names else {}
+    return _widened(names_of_table(rules, change), why)
 
 
 def _everything(rules: Iterable[Rule], why: Unknown) -> Event:
-    """Names all that the rules cover, in whichever schema."""
-    anywhere = Change(op="c", database="", schema=why, table="any")
-    return _whole_table([replace(rule, table="any") for rule in rules], anywhere, why)
+    return _widened(names_of_rules(rules), why)
+
+
+def _widened(names: Event, why: Unknown) -> Event:
+    return names | {"widened": why.value} if names else {}
 
 
 class Snapshots:

@@ -1,0 +1,337 @@
+"""What each kind of migration makes the next beat do, on a real PostgreSQL."""
+
+import secrets
+
+import psycopg
+import pytest
+from sqlalchemy.exc import OperationalError
+
+from tests.databases.watching import RULES, Watcher
+from unstale.commands.doctor import check_databases
+from unstale.connectors import Connector
+
+SCHEMA = """
+CREATE TYPE mood AS ENUM ('calm');
+CREATE TABLE orders (id int PRIMARY KEY, owner int NOT NULL, note text, mood mood);
+CREATE TABLE visits (id int PRIMARY KEY, owner int NOT NULL) PARTITION BY RANGE (id);
+CREATE TABLE visits_1 PARTITION OF visits FOR VALUES FROM (0) TO (10);
+CREATE TABLE others (id int PRIMARY KEY, owner int);
+ALTER TABLE orders REPLICA IDENTITY FULL;
+ALTER TABLE visits_1 REPLICA IDENTITY FULL;
+ALTER TABLE others REPLICA IDENTITY FULL;
+INSERT INTO orders VALUES (1, 1, '', 'calm');
+CREATE PUBLICATION $ FOR TABLE orders, visits, others WITH (publish_via_partition_root = true)"""
+LEAVE, RETURN = "ALTER PUBLICATION $ DROP TABLE orders", "ALTER PUBLICATION $ ADD TABLE orders"
+SWAP = """
+CREATE TABLE new (LIKE orders INCLUDING ALL); ALTER TABLE new REPLICA IDENTITY FULL;
+DROP TABLE orders; ALTER TABLE new RENAME TO orders"""
+NEW_PARTITION = "TABLE visits_2 PARTITION OF visits FOR VALUES FROM (10) TO (20)"
+
+
+@pytest.fixture
+def shop(stack, database):
+    """Its watcher has beaten once. In its SQL, `$` stands for the schema and the publication."""
+    name, url = f"s{secrets.token_hex(4)}", stack.ports.settings["UNSTALE_DATABASE_URL"]
+    options = {"autocommit": True, "options": f"-c search_path={name}"}
+    watcher = Watcher(url, name, [f"{name}.{each}" for each in ("orders", "visits", "others")])
+    watcher.name, watcher.connect = name, lambda: psycopg.connect(url, **options)
+
+    def execute(script):
+        with watcher.connect() as connection:
+            connection.execute(script.replace("$", name))
+
+    watcher.execute = execute
+    execute(f"CREATE SCHEMA $; {SCHEMA}")
+    assert watcher.beat() == dict.fromkeys(("orders", "visits", "others"), "sweep")
+    assert (watcher.problems, watcher.doubts) == ("", "")
+    yield watcher
+    watcher.engine.dispose()
+    execute("DROP SCHEMA $ CASCADE; DROP PUBLICATION IF EXISTS $")
+
+
+def doctors_errors(shop):
+    streams = Connector.without_file(shop.config).transforms
+    return [
+        each.message
+        for each in check_databases(streams, shop.url, {}, {})
+        if each.status == "error"
+    ]
+
+
+@pytest.mark.parametrize(
+    "chore",
+    [
+        "UPDATE orders SET note = 'x'",
+        "VACUUM (FREEZE, ANALYZE) orders, visits, pg_class, pg_attribute",
+        "VACUUM FULL pg_class, pg_publication_rel",
+        "CREATE INDEX ON orders (owner)",
+        "CREATE TABLE unruled (id int); ALTER PUBLICATION $ ADD TABLE unruled",
+        "CREATE TYPE unused AS ENUM ('a'); CREATE TEMPORARY TABLE orders (id int)",
+        "ALTER PUBLICATION $ SET TABLE orders, visits, others",  # Debezium does so when it starts.
+    ],
+)
+def test_ordinary_work_and_a_restart_invalidate_nothing(shop, chore):
+    shop.execute(chore)
+    assert shop.beat() == {}
+    shop.restart()
+    assert shop.beat() == {}
+
+
+@pytest.mark.parametrize("is_restarted", [False, True])
+@pytest.mark.parametrize(
+    ("table", "migration"),
+    [
+        ("orders", f"{LEAVE}; UPDATE orders SET note = 'lost'; {RETURN}"),
+        ("orders", "ALTER TABLE orders RENAME TO x; ALTER TABLE x RENAME TO orders"),
+        ("orders", "ALTER TABLE orders ALTER owner TYPE bigint USING owner + 1"),
+        ("orders", "ALTER TABLE orders ADD fee int DEFAULT 5"),
+        ("orders", "ALTER TABLE orders DROP note"),
+        ("orders", "ALTER TABLE orders RENAME note TO remark"),
+        ("orders", "ALTER TYPE mood RENAME VALUE 'calm' TO 'still'"),
+        (
+            "orders",
+            f"{SWAP}; {RETURN}",
+        ),
+        ("visits", "TRUNCATE visits_1"),
+        ("visits", "ALTER TABLE visits DETACH PARTITION visits_1"),
+        ("visits", "DROP TABLE visits_1"),
+        (
+            "visits",
+            f"CREATE {NEW_PARTITION}; ALTER TABLE visits_2 REPLICA IDENTITY FULL",
+        ),
+    ],
+)
+def test_a_migration_invalidates_its_table_once(shop, table, migration, is_restarted):
+    shop.execute(migration)
+    if is_restarted:
+        shop.restart()
+    assert (shop.beat(), shop.problems) == ({table: "sweep"}, "")
+    assert shop.beat() == {}
+
+
+@pytest.mark.parametrize(
+    ("table", "mistake", "problem", "repair"),
+    [
+        ("orders", LEAVE, "lacks $.orders", RETURN),
+        (
+            "orders",
+            "ALTER TABLE orders RENAME TO x",
+            "has no table",
+            "ALTER TABLE x RENAME TO orders",
+        ),
+        (
+            "orders",
+            "CREATE TABLE chunk () INHERITS (orders)",
+            "rows of $.chunk",
+            "DROP TABLE chunk",
+        ),
+        ("orders", f"{LEAVE}; {RETURN} WHERE (id > 5)", "row filter", f"{LEAVE}; {RETURN}"),
+        (
+            "orders",
+            f"{LEAVE}; ALTER TABLE orders SET UNLOGGED",
+            "is unlogged",
+            f"ALTER TABLE orders SET LOGGED; {RETURN}",
+        ),
+        (
+            "visits",
+            f"CREATE {NEW_PARTITION}",
+            "the wrong name",
+            "ALTER TABLE visits_2 REPLICA IDENTITY FULL",
+        ),
+        (
+            "visits",
+            f"CREATE UNLOGGED {NEW_PARTITION}",
+            "visits_2 is unlogged",
+            "DROP TABLE visits_2",
+        ),
+    ],
+)
+def test_a_table_that_does_not_flow_is_invalidated_at_every_beat(
+    shop, table, mistake, problem, repair
+):
+    shop.execute(mistake)
+    assert shop.beat() == {table: "sweep"}
+    (stopped,) = shop.report.stopped
+    assert problem.replace("$", shop.name) in stopped.problem
+    assert stopped.problem in doctors_errors(shop)
+    shop.restart()
+    assert [shop.beat(), shop.beat()] == [{table: "invalidate"}] * 2
+    assert shop.report.stopped == [stopped]
+    shop.execute(repair)
+    assert (shop.beat(), shop.problems) == ({table: "sweep"}, "")
+    assert shop.beat() == {}
+
+
+@pytest.mark.parametrize(
+    ("mistake", "problem", "count"),
+    [
+        ("DROP PUBLICATION $", "there is no publication", 3),
+        ("ALTER PUBLICATION $ SET (publish = 'insert, update')", "does not publish delete", 3),
+        ("ALTER PUBLICATION $ SET (publish_via_partition_root = false)", "published as", 1),
+        ("ALTER PUBLICATION $ SET (publish = 'insert, update, delete')", "", 0),
+        ("ALTER PUBLICATION $ SET TABLES IN SCHEMA $", "", 0),
+        (
+            "DROP PUBLICATION $; CREATE PUBLICATION $ FOR ALL TABLES"
+            " WITH (publish_via_partition_root)",
+            "",
+            0,
+        ),
+    ],
+)
+def test_a_change_of_the_publication_counts_for_every_table(shop, mistake, problem, count):
+    shop.execute(mistake)
+    assert list(shop.beat().values()) == ["sweep"] * 3
+    assert (len(shop.report.stopped), problem in shop.problems) == (count, True)
+
+
+def test_a_child_with_the_same_rule_flows(shop):
+    shop.execute("""
+        CREATE TABLE chunk () INHERITS (orders); ALTER TABLE chunk REPLICA IDENTITY FULL;
+        ALTER PUBLICATION $ ADD TABLE chunk""")
+    shop.config[RULES] += ",chunk"
+    shop.config |= {f"{RULES}.chunk.table": f"{shop.name}.chunk", f"{RULES}.chunk.tags": "o:{id}"}
+    shop.beat()
+    assert "rows of" in shop.problems
+    shop.config[f"{RULES}.chunk.tags"] = "o:{id},orders:{owner}"
+    shop.beat()
+    assert shop.problems == ""
+
+
+def test_a_repair_waits_for_the_transactions_whose_changes_were_lost(shop):
+    shop.execute(LEAVE)
+    shop.beat()
+    with shop.connect() as early, shop.connect() as late:
+        early.execute("BEGIN; UPDATE orders SET note = 'lost'")
+        shop.execute(RETURN)
+        assert shop.beat() == {"orders": "invalidate"}
+        shop.restart()
+        assert shop.beat() == {"orders": "invalidate"}
+        assert "open at the repair" in shop.problems
+        late.execute("BEGIN; INSERT INTO orders VALUES (2, 2)")
+        early.execute("COMMIT")
+        assert (shop.beat(), shop.problems) == ({"orders": "sweep"}, "")
+    assert shop.beat() == {}
+
+
+def test_a_change_that_was_undone_costs_no_hits_while_its_transactions_are_awaited(shop):
+    with shop.connect() as first, shop.connect() as second:
+        shop.execute(LEAVE)
+        first.execute("BEGIN; UPDATE orders SET note = 'lost'")
+        second.execute("BEGIN; INSERT INTO orders VALUES (2, 2)")
+        shop.execute(RETURN)
+        assert [shop.beat(), shop.beat(), shop.problems] == [{"orders": "sweep"}, {}, ""]
+        first.execute("COMMIT")
+        assert [shop.beat(), shop.beat()] == [{"orders": "invalidate"}, {}]
+        second.execute("COMMIT")
+        assert [shop.beat(), shop.beat()] == [{"orders": "sweep"}, {}]
+
+
+def test_a_transaction_in_another_database_is_not_awaited(shop):
+    shop.execute(LEAVE)
+    shop.beat()
+    with psycopg.connect(shop.url, dbname="postgres") as elsewhere:
+        elsewhere.execute("SELECT txid_current()")
+        shop.execute(RETURN)
+        assert (shop.beat(), shop.problems) == ({"orders": "sweep"}, "")
+
+
+def test_a_migration_that_holds_its_locks_does_not_hold_up_the_beat(shop):
+    with shop.connect() as migration:
+        migration.execute("BEGIN; LOCK orders, visits, others")
+        shop.url += "?options=-c%20lock_timeout%3D1s"
+        again = Watcher(shop.url, shop.name, [f"{shop.name}.orders", f"{shop.name}.visits"])
+        assert len(again.beat()) == 2
+        again.engine.dispose()
+
+
+@pytest.mark.parametrize(
+    ("changes", "problem"),
+    [
+        ({"table.include.list": r"$\.visits,$\.others"}, "does not capture"),
+        ({"table.exclude.list": "$.orders"}, "does not capture"),
+        ({"column.mask.with.3.chars": "$.orders.owner"}, "masks or shortens"),
+        (
+            {"column.exclude.list": "$.orders.note", "skip.messages.without.change": "true"},
+            "is skipped",
+        ),
+    ],
+)
+def test_a_setting_stops_a_table_until_the_task_has_restarted_without_it(shop, changes, problem):
+    sound = shop.config
+    shop.config = sound | {key: text.replace("$", shop.name) for key, text in changes.items()}
+    assert shop.beat() == {"orders": "sweep"}
+    assert problem in shop.problems
+    assert shop.problems in doctors_errors(shop)
+    shop.config, shop.has_restarted = sound, False
+    assert shop.beat() == {"orders": "invalidate"}
+    shop.restart()
+    assert shop.beat() == {"orders": "invalidate"}
+    assert "old settings" in shop.problems
+    shop.has_restarted = True
+    assert [shop.beat(), shop.beat()] == [{"orders": "sweep"}, {}]
+
+
+def test_a_chosen_key_that_can_change_unseen_stops_the_table(shop):
+    shop.execute("ALTER TABLE orders REPLICA IDENTITY DEFAULT")
+    shop.config["transforms.unstale.before.image"] = "auto"
+    assert (shop.beat(), shop.problems) == ({"orders": "sweep"}, "")
+    shop.config = shop.config | {"message.key.columns": f"{shop.name}.orders:id,owner"}
+    shop.beat()
+    assert "an update misses the old name" in shop.problems
+
+
+def test_a_rule_finds_its_table_in_another_letter_case_and_any_schema(shop):
+    shop.execute('ALTER TABLE orders RENAME TO "Orders"')
+    shop.config[f"{RULES}.orders.table"] = "*.oRDERS"
+    assert (shop.beat(), shop.problems) == ({"oRDERS": "sweep"}, "")
+    shop.execute('ALTER PUBLICATION $ DROP TABLE "Orders"')
+    shop.beat()
+    assert "lacks" in shop.problems
+
+
+def test_an_outbox_may_be_emptied(shop):
+    shop.config |= {f"{RULES}.orders.tags": "", f"{RULES}.orders.events": "note"}
+    shop.beat()
+    shop.execute("TRUNCATE orders")
+    assert shop.beat() == {}
+    shop.execute(LEAVE)
+    assert shop.beat() == {"orders": "sweep"}
+    assert shop.watch.last.events[0]["patterns"] == ["*"]
+
+
+@pytest.mark.parametrize(
+    ("changes", "doubt"),
+    [
+        ({"database.dbname": "elsewhere"}, "reads elsewhere"),
+        ({"publication.name": "${env:NAME}"}, "only Connect can resolve publication.name"),
+        ({"transforms": "filter,unstale"}, "the transform filter"),
+        ({"plugin.name": "decoderbufs"}, "not pgoutput"),
+    ],
+)
+def test_what_cannot_be_known_is_a_doubt_and_stops_nothing(shop, changes, doubt):
+    shop.config = shop.config | changes
+    shop.beat()
+    assert (shop.beat(), shop.problems, doubt in shop.doubts) == ({}, "", True)
+
+
+def test_a_catalog_that_the_user_may_not_read_is_a_doubt(shop):
+    shop.execute(
+        "CREATE USER $ PASSWORD 'hunter2'; REVOKE SELECT ON pg_publication_rel FROM PUBLIC"
+    )
+    try:
+        url = shop.engine.url.set(username=shop.name, password="hunter2")
+        blind = Watcher(url.render_as_string(hide_password=False), shop.name, ["orders"])
+        assert (blind.beat(), "permission denied" in blind.doubts) == ({}, True)
+        blind.engine.dispose()
+    finally:
+        shop.execute("GRANT SELECT ON pg_publication_rel TO PUBLIC; DROP USER $")
+
+
+def test_a_crash_invalidates_every_table(stack, shop):
+    """Under `synchronous_commit=off`, it can take back a commit that a loader has read."""
+    stack.kill("postgres")
+    stack.start("postgres")
+    with pytest.raises(OperationalError):
+        shop.beat()
+    assert shop.beat() == dict.fromkeys(("orders", "visits", "others"), "sweep")
+    assert shop.beat() == {}
