@@ -24,6 +24,11 @@ def like(connector_class, schema, **settings):
 
 MYSQL = like("mysql.MySqlConnector", "bank") | {"database.server.id": 7}
 DB2 = like("db2.Db2Connector", "BANK") | {"skipped.operations": None}
+ZOS = DB2 | {"database.port": 446, "db2.platform": "ZOS", "z.stop.lsn.ignore": True}
+ORACLE = like("oracle.OracleConnector", "BANK") | {"schema.include.list": "BANK"}
+SQL_SERVER = like("sqlserver.SqlServerConnector", "dbo") | {"database.names": "bank"}
+BASED = "snapshot.mode.configuration.based."
+NO_RULES = {key: value for key, value in POSTGRES.items() if not key.startswith("transforms")}
 SKIPPING = POSTGRES | {"skip.messages.without.change": True}
 SINK = {
     "connector.class": "io.debezium.connector.jdbc.JdbcSinkConnector",
@@ -39,9 +44,19 @@ GOOD = {
     "postgres": POSTGRES,
     "mysql": MYSQL | {"database.include.list": "bank"},
     "mariadb": like("mariadb.MariaDbConnector", "bank") | {"table.include.list": None},
-    "db2": DB2 | {"database.port": 446, "db2.platform": "ZOS"},
-    "oracle": like("oracle.OracleConnector", "BANK") | {"schema.include.list": "BANK"},
-    "sqlserver": like("sqlserver.SqlServerConnector", "dbo") | {"database.names": "bank"},
+    "db2": ZOS,
+    "db2-luw": DB2,
+    "oracle": ORACLE | {"log.mining.transaction.retention.ms": 0},
+    "sqlserver": SQL_SERVER,
+    "gtids-only-for-the-position": MYSQL
+    | {"gtid.source.includes": "a.*", "gtid.source.filter.dml.events": False},
+    "first-snapshot-only": POSTGRES | {"snapshot.mode": None},
+    "recovery": MYSQL | {"snapshot.mode": "recovery"},
+    "always": POSTGRES | {"snapshot.mode": "always", "offset.mismatch.strategy": "trust_slot"},
+    "configured-snapshot": POSTGRES
+    | {"snapshot.mode": "configuration_based"}
+    | {f"{BASED}start.stream": True, f"{BASED}snapshot.data": True},
+    "no-rules-no-snapshot": NO_RULES | {"snapshot.mode": "no_data"},
     "sink": SINK,
     "short-class": POSTGRES | {"connector.class": "PostgresConnector"},
     "expressions": POSTGRES
@@ -136,7 +151,26 @@ ERRORS = [
     (POSTGRES, "plugin.name", "wal2json", "write pgoutput"),
     (POSTGRES, "topic.prefix", None, "is missing"),
     (DB2, "database.server.name", "bank", "use topic.prefix"),
-    (DB2, "snapshot.mode", "schema_only", "write no_data"),
+    (DB2, "snapshot.mode", "schema_only", "write when_needed"),
+    (NO_RULES, "snapshot.mode", "never", "write no_data"),
+    (POSTGRES, "snapshot.mode", "NO_DATA", "takes no snapshot"),
+    (SQL_SERVER, "snapshot.mode", "when_needed_no_data", "takes no snapshot"),
+    (MYSQL, "snapshot.mode", "configuration_based", "is ever streamed"),
+    (MYSQL | {f"{BASED}start.stream": True}, "snapshot.mode", "configuration_based", "no snapshot"),
+    (POSTGRES, "offset.mismatch.strategy", "trust_slot", "a new slot"),
+    (POSTGRES | {"snapshot.mode": None}, "offset.mismatch.strategy", "trust_greater_lsn", "slot"),
+    (MYSQL, "internal.log.position.check.enable", False, "does not verify"),
+    (POSTGRES, "slot.stream.params", "a=b;origin=none", "logical replication"),
+    (MYSQL, "gtid.source.includes", "a.*", "some servers"),
+    (MYSQL, "gtid.source.excludes", "a.*", "some servers"),
+    (MYSQL, "event.deserialization.failure.handling.mode", "warn", "write fail"),
+    (ORACLE, "log.mining.transaction.retention.ms", 86400000000, "stay open"),
+    (ORACLE, "log.mining.buffer.transaction.events.threshold", 100000, "more changes"),
+    (ORACLE, "log.mining.username.exclude.list", "BATCH", "some users"),
+    (ORACLE, "log.mining.username.include.list", "${env:USERS}", "some users"),
+    (ORACLE, "log.mining.clientid.exclude.list", "etl", "some clients"),
+    (ORACLE, "log.mining.clientid.include.list", "web", "some clients"),
+    (SQL_SERVER, "database.names", "bank, cards", "its own connector"),
     (DB2, "offset.storage.topic", "offsets", "offsets.storage.topic"),
     (DB2, "offset.flush.interval.ms", 1000, "the worker's properties"),
     (DB2, "config.providers", "file", "the worker's properties"),
@@ -169,6 +203,9 @@ WARNINGS = [
     (POSTGRES, "value.converter", None, "Connect's worker decides"),
     (POSTGRES, "producer.linger.ms", 0, "write producer.override.linger.ms"),
     (POSTGRES, "producer.override.max.in.flight.requests.per.connection", 5, "overtake"),
+    (POSTGRES, "snapshot.mode", "custom", "write when_needed"),
+    (ORACLE, "log.mining.window.max.ms", 60000, "may miss the commit"),
+    (ZOS, "z.stop.lsn.ignore", None, "write true"),
     (DB2, "heartbeat.interval.ms", 1000, "sends no heartbeats"),
     (DB2 | {"database.hostname": "zos1.bank.example"}, "db2.platform", None, "write ZOS"),
     (SINK, "offset.flush.interval.ms", 1000, "the worker's properties"),

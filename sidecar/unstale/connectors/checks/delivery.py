@@ -187,16 +187,15 @@ def _operations(connector: Connector) -> Iterator[Finding]:
 
 
 def _debezium(connector: Connector) -> Iterator[Finding]:
-    setting = "event.processing.failure.handling.mode"
-    if connector.word(setting) in ("warn", "skip", "ignore"):
-        lost = "drops a change that cannot be read, and its keys stay stale"
-        yield error(setting, f"{lost}; write fail")
+    for stage in ("processing", "deserialization"):
+        setting = f"event.{stage}.failure.handling.mode"
+        if connector.word(setting) in ("warn", "skip", "ignore"):
+            lost = "drops a change that cannot be read, and its keys stay stale"
+            yield error(setting, f"{lost}; write fail")
     setting = "inconsistent.schema.handling.mode"
     if connector.word(setting) in ("warn", "skip"):
         lost = "drops the changes of a table whose schema is unknown"
         yield error(setting, f"{lost}; write fail")
-    if connector.word("snapshot.mode") == "initial_only":
-        yield error("snapshot.mode", "no change is ever streamed; write when_needed")
     batch, queue = (
         connector.number("max.batch.size", 2048),
         connector.number("max.queue.size", 8192),

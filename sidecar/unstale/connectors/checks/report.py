@@ -5,19 +5,33 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from unstale.connectors import Connector, files
-from unstale.connectors.checks import Finding, clashes, delivery, error, examples, rules, settings
+from unstale.connectors.checks import (
+    Finding,
+    clashes,
+    delivery,
+    error,
+    examples,
+    positions,
+    rules,
+    settings,
+    transactions,
+)
 from unstale.connectors.document import ParsedFile, rule_problems
 
 _CHECKS_OF_TRANSFORM = (
     rules.check_capture,
     delivery.check_events,
     delivery.check_losses,
+    positions.check,
+    transactions.check,
     rules.check_names,
 )
 _CHECKS_OF_RAW_RULES = (
     delivery.check_raw_records,
     rules.check_capture,
     delivery.check_losses,
+    positions.check,
+    transactions.check,
     rules.check_names,
 )
 

@@ -18,11 +18,11 @@ _RENAMED = {
     r"truncate\.handling\.mode": "skipped.operations",
     r"sanitize\.field\.names": "field.name.adjustment.mode",
 }
-_OLD_WORDS = {
-    ("snapshot.mode", "schema_only"): "no_data",
-    ("snapshot.mode", "schema_only_recovery"): "recovery",
-    ("snapshot.mode", "never"): "no_data",
-    ("snapshot.mode", "exported"): "initial",
+_OLD_SNAPSHOT_MODES = {
+    "schema_only": "no_data",
+    "schema_only_recovery": "recovery",
+    "never": "no_data",
+    "exported": "initial",
 }
 _WORKERS = re.compile(
     r"offset\.(storage|flush)\..+|(config|status)\.storage\.(topic|replication\.factor|partitions)"
@@ -96,9 +96,10 @@ def _debezium(connector: Connector) -> Iterator[Finding]:
                 yield error(setting, gone)
         if found := _PRODUCERS.fullmatch(setting):
             yield warning(setting, f"is ignored here; write producer.override.{found[1]}")
-    for (setting, old), new in _OLD_WORDS.items():
-        if connector.word(setting) == old:
-            yield error(setting, f"Debezium has removed {old}; write {new}")
+    if mode := _OLD_SNAPSHOT_MODES.get(old := connector.word("snapshot.mode") or ""):
+        # Rules need the snapshot that announces a lost position.
+        mode = "when_needed" if mode == "no_data" and connector.streams else mode
+        yield error("snapshot.mode", f"Debezium has removed {old}; write {mode}")
     if (connector.word("plugin.name") or "").startswith("wal2json"):
         yield error("plugin.name", "Debezium has removed wal2json; write pgoutput")
     if not connector.text("topic.prefix") and "database.server.name" not in connector.settings:
