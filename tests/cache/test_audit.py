@@ -63,13 +63,15 @@ def test_a_change_that_no_rule_names_is_caught_and_logged_without_its_value(
 
 
 def test_an_audit_reloads_what_is_nested_and_tells_a_batchs_keys_apart(
-    cache, catch_up, seen, caplog
+    cache, catch_up, seen, caplog, age
 ):
     rows = {"a": 1, "b": 1}
 
     def batch(keys):
         return {key: cache.get(f"inner:{key}", lambda key=key: rows[key]) for key in keys}
 
+    batch(["a", "b"])
+    age(1)
     cache.get_many(["a", "b"], batch)
     rows["b"] = 2
     assert cache.get_many(["a", "b"], batch) == {"a": 1, "b": 1}

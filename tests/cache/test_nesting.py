@@ -1,5 +1,6 @@
 """Tests a cached function that calls another."""
 
+import contextvars
 from contextlib import suppress
 from unittest.mock import Mock
 
@@ -37,6 +38,31 @@ def test_a_stamp_that_changes_between_two_inner_reads_kills_the_outer(cache, loa
     assert cache.get("top", lambda: "again") == "again"
 
 
+@pytest.mark.parametrize("is_inner_cached", [False, True])
+@pytest.mark.parametrize("names", [{"tags": ["t"]}, {"keys": ["in:1"]}, {"patterns": ["in:*"]}])
+def test_an_inherited_stamp_that_is_newer_than_the_outer_load_proves_nothing(
+    cache, load, beat, age, names, is_inner_cached
+):
+    def inner():
+        return cache.get("in:1", int, tags=["t"])
+
+    def change():
+        cache.invalidate(**names)
+        if is_inner_cached:  # Another request has loaded it since.
+            contextvars.Context().run(inner)
+
+    def outer():
+        return cache.get("top", lambda: [load(), inner()], budget=30)[0]
+
+    inner()
+    age(1)
+    load.during = change
+    for expected in (1, 2, 2):  # The second load finds the stamps older than itself.
+        assert outer() == expected
+        age(30)
+        beat()
+
+
 def test_inner_reads_obey_the_outer_floor(cache, load, age):
     def inner():
         return cache.get("in", load, budget=600)
@@ -64,6 +90,8 @@ def test_the_outer_entry_inherits_age_and_sources(cache, load, beat, age):
 
 @pytest.mark.parametrize("doubt", ["late tag", "lag", "no source"])
 def test_the_outer_is_vouched_for_only_if_the_inner_is(cache, load, beat, doubt, age):
+    cache.get("in", int, version="only to make its stamp")
+    age(1)
     options = {"lag": {"lag": 0.3}, "no source": {"source": None}}.get(doubt, {})
     load.during = lambda: depends_on(*["late"] * (doubt == "late tag"))
     cache.get("top", lambda: cache.get("in", load, **options))
@@ -117,6 +145,7 @@ def test_a_load_that_finds_too_many_tags_is_returned_and_not_stored(cache, load,
 
 def test_the_outer_entry_inherits_the_sources_of_an_inner_reader_that_hit(cache, load, beat, age):
     cache.get("in", load)
+    age(1)
     for key in "ab":
         cache.get(key, lambda: cache.get("in", pytest.fail, source="cards", budget=60), budget=60)
     age(30)

@@ -16,6 +16,7 @@ from tests.worker.listed_topic import PARTITION, ListedTopic
 from unstale import Cache, depends_on
 from unstale.cache.entry import Entry
 from unstale.events.intake import Intake
+from unstale.store import stamps
 from unstale.store.checkpoint import CheckpointMovedError
 from unstale.store.client import Store
 from unstale.store.layout import Layout, bucket_of
@@ -34,8 +35,10 @@ faults = (
     | st.tuples(st.just("evict"), st.integers(0, 60))
 )
 progress = st.sampled_from([("catch_up",), ("catch_up",), ("beat",), ("receive",), ("settle",)])
-steps = st.lists(st.one_of(changes, progress, changes, progress, faults), max_size=4)
-kinds = st.sampled_from(["declared", "late", "nested", "snapshot"])
+# Chance alone seldom fits a commit and both of its passes within one load.
+applied = rows.map(lambda row: [("commit", row, "exact"), ("catch_up",)])
+steps = applied | st.lists(st.one_of(changes, progress, changes, progress, faults), max_size=4)
+KINDS = ("declared", "late", "nested", "inherited", "snapshot")
 
 
 class Pipeline:
@@ -102,7 +105,7 @@ class Pipeline:
                 self.server.restore(key, 0, dumped)
 
 
-def machine(server, url, seen):
+def machine(server, url, seen, kinds):
     cache = Cache(
         url, source="bank", clock_skew=0, lock_ttl=0, observer=lambda each: seen.update([each.kind])
     )
@@ -129,6 +132,8 @@ def machine(server, url, seen):
                     self.play(during)
                 if kind == "late":
                     depends_on(f"row:{row}")
+                elif kind == "inherited":  # The inner read's tag is all that covers the row.
+                    self.get("declared", row, [], budget=600)
                 return value
 
             tags = [f"row:{row}"] if kind in ("declared", "snapshot") else []
@@ -167,14 +172,14 @@ def machine(server, url, seen):
     return Promise
 
 
-def run(server, url, seen, phases):
+def run(server, url, seen, phases, kinds=KINDS):
     chosen = settings(
         max_examples=settings().max_examples * 6 // 5,
         stateful_step_count=12,
         phases=phases,
         suppress_health_check=HealthCheck,
     )
-    run_state_machine_as_test(machine(server, url, seen), settings=chosen)
+    run_state_machine_as_test(machine(server, url, seen, st.sampled_from(kinds)), settings=chosen)
 
 
 def test_no_read_misses_a_commit_older_than_its_budget_or_its_token(server, url, seen):
@@ -200,4 +205,12 @@ def test_the_machine_catches_a_cache_without_its(
     monkeypatch.setattr(Entry, check, replacement)
     with pytest.raises(Exception) as raised:  # noqa: PT011
         run(server, url, seen, [Phase.generate])
+    assert "stale read" in repr(raised.value)
+
+
+@pytest.mark.parametrize("kind", ["late", "inherited", "snapshot"])
+def test_the_machine_catches_a_cache_that_trusts_a_late_stamp(server, url, seen, monkeypatch, kind):
+    monkeypatch.setattr(stamps, "created_us", lambda _: 0)
+    with pytest.raises(Exception) as raised:  # noqa: PT011
+        run(server, url, seen, [Phase.generate], [kind])
     assert "stale read" in repr(raised.value)

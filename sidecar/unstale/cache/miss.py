@@ -5,6 +5,7 @@ import secrets
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
+from itertools import chain
 from typing import NamedTuple
 
 import msgspec
@@ -195,18 +196,18 @@ def build_entry(
     """Builds an entry. The `taken` stamps date from `clock`, before the load; `late` from after."""
     policy, terms, snapshot_us = read.policy, read.terms, read.snapshot_us
     began_us = clock.at_least(snapshot_us) if snapshot_us else clock.redis_us
-    # A stamp that is older than the load has not been deleted since the load began.
-    unproven = {name: late[name] for name in late.keys() - taken.keys()}
-    unproven |= taken if snapshot_us else {}
+    # A stamp that is older than the load has not been deleted since the load began. An inherited
+    # stamp needs that proof too, as it may be all that covers what this loader read before it.
+    after = chain(late.items(), inherited.own.stamps.items() if inherited.own else ())
+    unproven = [stamp for name, stamp in after if name not in taken and stamp != GONE]
+    unproven += taken.values() if snapshot_us else ()
     entry = Entry(
         stamps={**late, **taken},
         sources=policy.source,
         began_us=began_us,
         loaded_to_us=began_us - us(policy.lag),
         lag_us=us(policy.lag),
-        is_doubtful=any(
-            stamps.created_us(stamp) >= began_us - terms.skew_us for stamp in unproven.values()
-        ),
+        is_doubtful=any(stamps.created_us(stamp) >= began_us - terms.skew_us for stamp in unproven),
         expires_us=0,
         identity=terms.identity,
         codec=terms.codec,
