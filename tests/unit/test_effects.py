@@ -4,7 +4,7 @@ import pytest
 
 from unstale.connectors import TRANSFORM, Connector
 from unstale.connectors.plan import cache_effects
-from unstale.events.raw.source import JSON, PREFIX
+from unstale.events.raw.source import JSON, PREFIX, parse_source
 
 EPOCHS = {"epochs": "t:{id}:epoch", "version": "version"}
 OUTBOX = {"events": "event", "prefixes": "order:*,cart:*"}
@@ -66,7 +66,8 @@ def test_rules_that_cannot_be_read_may_invalidate_anything():
     [
         (transformed, " b:{id} , a:{id}", False),
         (transformed, "a:{id},b:{id},a:{id}", True),
-        (raw, "b:{id},a:{id}", True),
+        (raw, " b:{ id } , a:{id}", False),
+        (raw, "a: {id},b:{id}", True),
     ],
 )
 def test_a_respelled_rule_is_a_change_exactly_if_the_worker_sees_one(form, keys, is_a_change):
@@ -80,9 +81,13 @@ def test_a_respelled_rule_is_a_change_exactly_if_the_worker_sees_one(form, keys,
         # The transform's CoversTest pins the first two.
         (transformed({"table": "public.orders", "tags": "order:{id}"}), "952a2f7491b931b6"),
         (transformed({"table": "public.customer", "keys": "cust:{id}"}), "b00377d096fc339c"),
-        (raw(KEYS | {"types": "id integer"}), "e02818d31e7d30af"),
     ],
 )
 def test_no_release_may_change_a_fingerprint(config, fingerprint):
     (stream,) = Connector.without_file(config).streams
     assert list(stream.fingerprints()) == [fingerprint]
+
+
+def test_no_release_may_change_a_raw_rules_fingerprints():
+    (rule,) = parse_source(raw(KEYS | {"types": "id integer"})).rules
+    assert (rule.fingerprint, rule.meaning) == ("e02818d31e7d30af", "2a9fb325b37f6406")

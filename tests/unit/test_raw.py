@@ -256,7 +256,9 @@ def test_no_value_in_any_column_stops_the_reader(op, value, has_schema):
 
 def test_the_announcement_covers_every_template_and_changes_with_its_rule():
     def covers(**rule):
-        found = events.check(RawReader(source(OTHER, **rule), Intake()).announcement())["covers"]
+        found = events.check(RawReader(source(OTHER, **rule), Intake()).announcement(dict))[
+            "covers"
+        ]
         return {each["shape"]: each["rule"] for each in found}
 
     old, new = covers(keys="id:{id}"), covers(keys="id:{id}", ops="c")

@@ -9,6 +9,8 @@ from stack.redises import Cluster, Single
 from tests.worker.listed_topic import PARTITION, ListedTopic
 from unstale.errors import UnavailableError
 from unstale.events.intake import Intake
+from unstale.events.raw.reader import RawReader
+from unstale.events.raw.source import JSON, PREFIX, parse_source
 from unstale.store.checkpoint import CheckpointMovedError
 from unstale.store.client import Store
 from unstale.store.layout import Layout
@@ -25,9 +27,9 @@ class Rig:
     def __init__(self, url):
         self.store, self.topic = Store(url, Layout()), ListedTopic()
 
-    def start(self, *sweep_prefixes):
+    def start(self, *sweep_prefixes, raw=None):
         passes = Passes(self.store, Intake(sweep_prefixes), SETTLE_S)
-        self.worker = PartitionWorker(self.topic, passes, PARTITION, now=0)
+        self.worker = PartitionWorker(self.topic, passes, PARTITION, now=0, raw=raw)
 
     def receive(self, *events):
         """Delivers each event in a poll of its own. They all fall due together."""
@@ -99,6 +101,48 @@ def test_a_topic_made_anew_is_a_gap_though_it_has_reached_the_old_offset(
     rig.start()  # A worker that dies before the gap's last pass must not hide it from the next.
     rig.settle()
     assert server.exists(EVERYTHING) == is_kept
+
+
+RAW_RULE = {
+    "table": "t",
+    "keys": "a:{id|null:no id},b:{on|bool:y/n}",
+    "ops": "c,u",
+    "types": "id decimal(9,2),on boolean",
+}
+
+
+def raw_reader(changes):
+    own = {f"rules.r.{field}": text for field, text in (RAW_RULE | changes).items()}
+    config = {PREFIX + key: text for key, text in (own | {"source": "db", "rules": "r"}).items()}
+    return RawReader(
+        parse_source(config | {"topic.prefix": "db", "value.converter": JSON}), Intake()
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "is_kept"),
+    [
+        ({"keys": " a:{ id | null: no id },\n\tb:{on|bool: y / n} ", "ops": "c, u"}, True),
+        ({"types": "id  decimal( 9, 2 ) ,\n on boolean"}, True),
+        ({"keys": "a:{id|null:no  id},b:{on|bool:y/n}"}, False),
+        ({"types": "id decimal(9,3),on boolean"}, False),
+        ({"ops": "c,u,d"}, False),
+    ],
+)
+def test_a_raw_rule_is_invalidated_only_if_its_meaning_changes(server, rig, changes, is_kept):
+    rig.start(raw=raw_reader({}))
+    server.delete("unstale:v1:fingerprints")  # The release leaves only its covers.
+    server.set(stamp := "unstale:v1:p:a:", "a stamp")
+    rig.start(raw=raw_reader({}))
+    assert server.exists(stamp)
+    rig.start(raw=raw_reader(changes))
+    assert server.exists(stamp) == is_kept
+
+
+def test_a_raw_source_starts_on_a_full_redis(server, rig):
+    server.config_set("maxmemory", 1)
+    rig.start(raw=raw_reader({}))
+    assert rig.store.covers().keys() == {"db"}
 
 
 def test_a_restore_is_noticed_though_no_event_comes(server, rig):

@@ -207,10 +207,10 @@ class Stream:
         return dict(zip(_items(self.settings["rules"]), rules, strict=False))
 
     def fingerprints(self) -> dict[str, Rule]:
-        """Maps the fingerprint that the worker will see to each rule. Raises RulesError."""
+        """Maps what the worker will know each rule by to the rule. Raises RulesError."""
         if self.prefix == raw_source.PREFIX:
             raw_rules = raw_source.parse_source(self.connector.config).rules
-            return {each.fingerprint: each.rule for each in raw_rules}
+            return {each.meaning: each.rule for each in raw_rules}
         is_full = self.has_full_before_image
         return {
             fingerprint.of_transform_rule(rule, has_full_before_image=is_full): rule

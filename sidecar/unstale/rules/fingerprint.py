@@ -1,14 +1,16 @@
 """A rule's fingerprint tells the worker whether the rule has changed.
 
 The worker stores the fingerprints in Redis, and invalidates what a rule covers when it meets a new
-one. So neither formula may ever change, or an upgrade would invalidate everything.
+one. So no formula may ever change, or an upgrade would invalidate everything.
 """
 
 import hashlib
 import uuid
 from collections.abc import Iterable, Mapping
+from dataclasses import replace
 
 from unstale.rules.rule import Rule
+from unstale.rules.template import without_spacing
 
 
 def of_transform_rule(rule: Rule, *, has_full_before_image: bool) -> str:
@@ -36,3 +38,17 @@ def of_raw_rule(settings: Mapping[str, str], name: str) -> str:
         if key.rpartition(".")[0] == f"rules.{name}" or key == "before.image"
     ]
     return hashlib.sha256("\0".join(sorted(fields)).encode()).hexdigest()[:16]
+
+
+def of_raw_meaning(
+    rule: Rule, types: Mapping[str, Iterable[object]], *, has_full_before_image: bool
+) -> str:
+    """Hashes what a raw rule says, so that order and spacing do not count."""
+    tags, keys, patterns, epochs = (
+        list(map(without_spacing, field))
+        for field in (rule.tags, rule.keys, rule.patterns, rule.epochs)
+    )
+    tight = replace(rule, tags=tags, keys=keys, patterns=patterns, epochs=epochs)
+    parts = [of_transform_rule(tight, has_full_before_image=has_full_before_image)]
+    parts += sorted(" ".join(map(str, (column, *facts))) for column, facts in types.items())
+    return hashlib.sha256("\0".join(parts).encode()).hexdigest()[:16]

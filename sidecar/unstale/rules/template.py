@@ -181,6 +181,20 @@ class Template:
         return shape + waiting
 
 
+def without_spacing(template: Template) -> Template:
+    """Returns the template without the white space that its placeholders ignore."""
+
+    def tighten(word: str) -> str:
+        kind, colon, argument = map(trim, word.partition(":"))
+        parts = argument.split("/") if kind.lower() == "bool" else [argument]
+        return kind + colon + "/".join(map(trim, parts))
+
+    def replace(token: re.Match[str]) -> str:
+        return f"{{{'|'.join(map(tighten, token[1].split('|')))}}}" if token[1] else token[0]
+
+    return Template(_TOKEN.sub(replace, template.text))
+
+
 def parse_list(text: str) -> list[Template]:
     """Parses a comma-separated list, ignoring blank items and the spaces around each."""
     commas = [token.start() for token in _TOKEN.finditer(text) if token[0] == ","]

@@ -79,6 +79,17 @@ class Store(Keyspace):
             for source in chain(*copies)
         }
 
+    def earliest_fingerprints(self, by_meaning: Mapping[str, str]) -> dict[str, str]:
+        """Maps each meaning of a raw rule to the first fingerprint that any worker had for it.
+
+        A respelled rule thus keeps its covers, in the form that older workers write too.
+        """
+        known = _hash(self._in_first_bucket("HGETALL", "fingerprints"))
+        if new := [pair for pair in by_meaning.items() if pair[0] not in known]:
+            # A full Redis refuses this. The next respelling then invalidates its rule.
+            self.each([("HSET", self.buckets[0].key("fingerprints"), *chain(*new))])
+        return {meaning: known.get(meaning, ours) for meaning, ours in by_meaning.items()}
+
     def templates(self) -> set[Sweep]:
         """Returns the sweep of every cover that any bucket has heard of."""
         return {cover.sweep for copy in self._covers() for cover in chain(*copy.values())}

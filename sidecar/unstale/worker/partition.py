@@ -57,7 +57,8 @@ class PartitionWorker:
         # A bucket that is ahead goes back to the others, with its beats.
         start = Batch(checkpoint=dict(stored), next_offset=offset)
         if raw:
-            self._announce(raw.announcement(), start, skips_records=not stored and offset > 0)
+            announcement = raw.announcement(self._store.earliest_fingerprints)
+            self._announce(announcement, start, skips_records=not stored and offset > 0)
         self._last_pass(start, topic_id=stored.get("topic_id"))
         if offset in retained and is_same_topic:
             self._source.read_from(partition, offset)

@@ -1,7 +1,7 @@
 """Tells Debezium's kinds of record apart, and gives each the event that the transform would."""
 
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
 from typing import Any
 
@@ -33,9 +33,13 @@ class RawReader:
         self._snapshots = Snapshots()
         self._rows = cache(self._rows_of)
 
-    def announcement(self) -> Event:
-        """Returns the source's templates, as the transform's heartbeats would carry them."""
+    def announcement(self, earliest: Callable[[dict[str, str]], dict[str, str]]) -> Event:
+        """Returns the source's templates, as the transform's heartbeats would carry them.
+
+        `earliest` takes the rules' fingerprints by their meanings, and returns those to announce.
+        """
         covers = []
+        fingerprints = earliest({raw.meaning: raw.fingerprint for raw in self._source.rules})
         for raw in self._source.rules:
             names = _everything([raw.rule], Unknown.UNKNOWN_RECORD)
             constants = [
@@ -44,7 +48,7 @@ class RawReader:
                 for name in names.get(f"{kind}s", ())
             ]
             sweeps = (*names.get("sweeps", ()), *constants)
-            covers += [each | {"rule": raw.fingerprint} for each in sweeps]
+            covers += [each | {"rule": fingerprints[raw.meaning]} for each in sweeps]
         return {"v": 1, "source": self._source.name, "tags": [], "covers": covers}
 
     def read(self, key: bytes | None, value: bytes | None) -> Event:

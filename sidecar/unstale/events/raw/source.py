@@ -30,6 +30,8 @@ class RawRule:
     types: Mapping[str, Declared]
     fingerprint: str
     """It changes with the rule's settings, not with its name."""
+    meaning: str
+    """This fingerprint also stays the same when the settings are only respelled."""
 
 
 @dataclass(frozen=True)
@@ -91,13 +93,17 @@ def parse_source(config: Mapping[str, str]) -> RawSource:
         topic_prefix=config.get("topic.prefix", ""),
         topics=topics,
         rules=rules,
-        has_full_before_image=own.get("before.image", "").lower() == "full",
+        has_full_before_image=_is_full(own),
         modes=modes,
         toast=toast,
         replaces_null=_replaces_null(config, "value"),
         # A primary key holds no NULL.
         key_replaces_null=bool(config.get("message.key.columns")) and _replaces_null(config, "key"),
     )
+
+
+def _is_full(own: Mapping[str, str]) -> bool:
+    return own.get("before.image", "").lower() == "full"
 
 
 def _is_on(config: Mapping[str, str], part: str, option: str, *, otherwise: bool) -> bool:
@@ -170,7 +176,9 @@ def _rules(config: Mapping[str, str], problems: dict[str, str]) -> list[RawRule]
         return []
     rules = []
     for name, rule in zip(names, parsed, strict=False):
-        rules.append(RawRule(rule, types.get(name, {}), fingerprint.of_raw_rule(own, name)))
+        declared = types.get(name, {})
+        meaning = fingerprint.of_raw_meaning(rule, declared, has_full_before_image=_is_full(own))
+        rules.append(RawRule(rule, declared, fingerprint.of_raw_rule(own, name), meaning))
         if has_schemas(config):
             continue
         if fault := _mistyped(rules[-1]) or _untyped(rules[-1], config):
