@@ -92,6 +92,8 @@ def test_directories_in_the_file_are_relative_to_it(load, tmp_path):
         ("[kafka]\nservers = 'a:port'", "kafka.servers: write host:port"),
         ("v = 2", "reads version 1"),
         ("a = " + "[" * 5000, "nested too deeply"),
+        ("v = 1\n" + "a." * 3000 + "a = 1", "line 2: a key has too many dots"),
+        ("[" + """'a' . "b\\"".""" * 3000 + "c]", "line 1: a key has too many dots"),
         (CLEAN.encode("utf-16"), "line 1: not UTF-8"),
         ("#" * 300_000, "larger than the limit"),
     ],

@@ -33,6 +33,8 @@ _NAMED_KEY = re.compile(
     rf"(?P<table>{'|'.join(NAMED)})\.(?P<name>.+)\.(?P<key>[^.]+)", re.IGNORECASE
 )
 _TOML_VERSION = 1
+# tomllib's memory grows with the square of a key's parts. No setting has nearly so many.
+_MANY_PARTS = re.compile(r"""(?:\.[ \t]*(?:[\w-]+|'[^'\n]*'|"(?:[^"\\\n]|\\.)*+")[ \t]*){40}""")
 
 
 def load(
@@ -131,8 +133,12 @@ def _choose(places: list[_Given], files: list[_Given], *, is_needed: bool) -> _G
 
 def read_toml(path: Path, problems: list[str]) -> dict[str, str]:
     """Maps each dotted key, in lower case, to its value as a variable would spell it."""
+    text = textfile.read(path)
+    if long := _MANY_PARTS.search(text):
+        line = text.count("\n", 0, long.start()) + 1
+        raise InputError(f"{path}, line {line}: a key has too many dots; write one such as a.b")
     try:
-        document = tomllib.loads(textfile.read(path))
+        document = tomllib.loads(text)
         leaves = list(_leaves(document, ""))
     except ValueError as error:
         raise InputError(
