@@ -6,6 +6,7 @@ import socket
 import threading
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from http import HTTPStatus
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from socketserver import TCPServer
@@ -27,6 +28,7 @@ from unstale.worker import metrics
 
 # A turn of a loop ends sooner than this, even if every call in it runs into its timeout.
 STUCK_S = 120
+_MAX_WAITING = 64
 
 Route = Callable[[Mapping[str, str]], tuple[bool, str]]
 """A route takes the query, and returns whether all is well and the body, or raises ValueError."""
@@ -53,10 +55,14 @@ def routes(loops: Sequence[Vitals]) -> dict[str, Route]:
 
 
 class Server(ThreadingHTTPServer):
-    request_queue_size = 64
+    """Hangs up on the oldest silent client when there are too many, as each takes a file."""
+
+    request_queue_size = socket.SOMAXCONN
 
     def __init__(self, address: tuple[str, int], served: Mapping[str, Route]) -> None:
         self.routes = served
+        self._waiting: list[socket.socket] = []
+        self._lock = threading.Lock()
         self.address_family = socket.AF_INET6 if ":" in address[0] else socket.AF_INET
         try:
             super().__init__(address, _Handler)
@@ -69,6 +75,23 @@ class Server(ThreadingHTTPServer):
     def server_bind(self) -> None:
         TCPServer.server_bind(self)  # HTTPServer's own waits on a reverse DNS look-up.
 
+    def process_request(self, request: Any, client_address: Any) -> None:
+        with self._lock:
+            self._waiting.append(request)
+            if len(self._waiting) > _MAX_WAITING:
+                # This ends its thread's wait. A request that has just arrived is still answered.
+                with suppress(OSError):
+                    self._waiting.pop(0).shutdown(socket.SHUT_RD)
+        super().process_request(request, client_address)
+
+    def stop_waiting_for(self, request: socket.socket) -> None:
+        with self._lock, suppress(ValueError):
+            self._waiting.remove(request)
+
+    def shutdown_request(self, request: Any) -> None:
+        self.stop_waiting_for(request)
+        super().shutdown_request(request)
+
     def handle_error(self, request: Any, client_address: Any) -> None:
         """Stays silent, because a client that hangs up is not worth a traceback in the log."""
 
@@ -78,6 +101,7 @@ class _Handler(BaseHTTPRequestHandler):
     timeout = 10
 
     def do_GET(self) -> None:
+        self.server.stop_waiting_for(self.request)
         path, _, query = self.path.partition("?")
         try:
             if route := self.server.routes.get(path):
