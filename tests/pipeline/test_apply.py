@@ -79,12 +79,35 @@ def test_a_plan_shows_the_change_and_its_effect_and_makes_none(unstale, connect,
     assert done.returncode == 3
     assert done.stdout.splitlines() == [
         f"{topic.name}: to update",
-        "  + backup.url: jdbc:postgresql://db/bank?password=***",
+        "  + backup.url: ***",
         "  ~ database.password: *** -> ${env:BANK_PASSWORD}",
         "  + transforms.unstale.rules.customer.ops: u,d",
         "  invalidates `cust:*`, `cust:dashboard:*` once",
     ]
     assert "teller" not in unstale("plan", folder, "--json").stdout
+
+
+def test_an_unsound_edit_is_refused_until_its_file_accepts_it(unstale, connect, topic, folder):
+    def held():
+        return connect.get(f"/connectors/{topic.name}/config").json()
+
+    lossy = {"errors.tolerance": "all"}
+    source(folder, topic.name, lossy)
+    created = unstale("apply", folder)
+    assert (created.returncode, created.stderr.startswith("warning: ")) == (0, True)
+
+    source(folder, topic.name, lossy | {"snapshot.mode": "no_data"})
+    for command in ("plan", "apply"):
+        done = unstale(command, folder)
+        warning, error = done.stderr.splitlines()
+        assert (done.returncode, "errors.tolerance" in warning) == (1, True)
+        assert error.startswith(f"error: {folder}/source.json: snapshot.mode: ")
+    assert held()["snapshot.mode"] == "when_needed"
+
+    accepted = {"snapshot.mode": "no_data", "unstale.accept": "snapshot.mode"}
+    source(folder, topic.name, lossy | accepted)
+    assert unstale("apply", folder).returncode == 0
+    assert held()["snapshot.mode"] == "no_data"
 
 
 def test_prune_deletes_only_its_own_and_only_when_every_file_is_good(unstale, connect, folder):

@@ -117,6 +117,22 @@ def test_a_failed_task_is_restarted_with_back_off_and_shows_no_secret(folder, ru
     assert "hunter2" not in sidecar.log.read_text()
 
 
+def test_a_refused_edit_leaves_the_connector_as_it_was_and_still_restarted(
+    connect, folder, run, tmp_path
+):
+    target = tmp_path / "later/out"
+    sink(folder, "sink", file=str(target))
+    sidecar = run()
+    eventually(lambda: sidecar.logged("connector applied"))
+    sink(folder, "sink", file=str(target), **{"unstale.onwer": "us"})
+    eventually(lambda: "unstale.accept" in str(sidecar.logged("connector problem")))
+    eventually(lambda: sidecar.json("/status")["connectors"]["sink"]["failures"])
+    target.parent.mkdir()
+    eventually(target.exists)
+    assert setting(connect, "sink", "unstale.onwer") is None
+    assert sidecar.metric("unstale_connector_problems") == 1
+
+
 def test_a_write_that_is_accepted_and_then_disowned_is_read_back(unstale, connect, folder, meddler):
     def apply(topics):
         sink(folder, "sink", topics=topics)

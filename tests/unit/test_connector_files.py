@@ -144,7 +144,7 @@ def test_secrets_are_masked_in_what_connect_says(text):
 
 
 def test_a_setting_shows_no_secret_of_its_own_and_gives_none_away():
-    config = {"class": "postgresql", "database.password": "postgres", "azblob.account.key": "k"}
+    config = {"name": "postgresql", "database.password": "postgres", "azblob.account.key": "k"}
     assert [shown(name, config) for name in config] == ["postgresql", "***", "***"]
 
 

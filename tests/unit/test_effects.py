@@ -3,7 +3,7 @@
 import pytest
 
 from unstale.connectors import TRANSFORM, Connector
-from unstale.connectors.plan import cache_effects
+from unstale.connectors.effects import cache_effects
 from unstale.events.raw.source import JSON, PREFIX, parse_source
 
 EPOCHS = {"epochs": "t:{id}:epoch", "version": "version"}
@@ -36,7 +36,7 @@ def raw(rule):
         (
             {"events": "event"},
             OUTBOX,
-            ["invalidates `cart:*`, `order:*` once", "no longer invalidates `*`"],
+            ["invalidates `*`, `cart:*`, `order:*` once", "then no longer invalidates `*`"],
         ),
     ],
 )
@@ -47,9 +47,25 @@ def test_epochs_and_an_outbox_count_like_templates(old, new, said):
 def test_a_raw_rule_takes_effect_when_the_worker_restarts():
     assert cache_effects(raw(KEYS), raw(KEYS) | {"poll.interval.ms": "5"}) == []
     assert cache_effects(raw(KEYS), raw(EPOCHS)) == [
-        "invalidates `t:*` once, when the worker restarts",
-        "no longer invalidates `a:*`, when the worker restarts",
+        "invalidates `a:*`, `t:*` once, when the worker restarts",
+        "then no longer invalidates `a:*`",
     ]
+
+
+def test_a_removed_rule_is_invalidated_a_last_time_only_if_its_source_goes_on():
+    ours = "transforms.unstale."
+    second = {f"{ours}rules": "r,s", f"{ours}rules.s.table": "u", f"{ours}rules.s.tags": "b:{id}"}
+    assert cache_effects(transformed(KEYS) | second, transformed(KEYS)) == [
+        "invalidates `b:*` once",
+        "then no longer invalidates `b:*`",
+    ]
+    abandoned = "no longer invalidates `b:*`; purge what is cached there"
+    renamed = transformed(KEYS) | {f"{ours}source": "other"}
+    assert cache_effects(transformed(KEYS) | second, renamed) == [
+        "invalidates `a:*` once",
+        abandoned,
+    ]
+    assert cache_effects(transformed({"tags": "b:{id}"}), {}) == [abandoned]
 
 
 def test_a_rule_that_moves_from_raw_topics_to_the_transform_is_new_and_not_dropped():

@@ -52,8 +52,9 @@ Examples:
 def apply(settings: Settings, directories: tuple[Path, ...], prune: bool, as_json: bool) -> None:
     """Bring Connect in line with connector files.
 
-    It validates, writes only what differs, and waits for the tasks. A later DIR overrides an
-    earlier one by connector name. Without any, it reads UNSTALE_CONNECTORS.
+    It validates, writes only what differs, and waits for the tasks. It refuses an edit that brings
+    an error which `unstale check` would report, unless unstale.accept lists that setting. A later
+    DIR overrides an earlier one by connector name. Without any, it reads UNSTALE_CONNECTORS.
     """
     _reconcile(settings, directories, prune, as_json, True)
 
@@ -95,9 +96,6 @@ def _reconcile(
     problems = list(declared.problems)
     if not declared.connectors and not problems:
         problems.append(f"{', '.join(map(str, directories))}: no .json files; check the path")
-    for finding in findings(declared.connectors.values()):
-        if finding.is_error:  # Refusing is for `unstale check`, in the pull request.
-            warn(str(finding))
     prune = prune and may_prune(directories)
     with closing(Connect(settings.connect_access)) as connect:
         try:
@@ -109,6 +107,11 @@ def _reconcile(
             # What was under way may or may not have been done, so nothing is claimed.
             problems.append(f"{connect.as_outage(error)}; check it and UNSTALE_CONNECT_URL")
             steps = []
+    for finding in findings(declared.connectors.values()):
+        said = f"{finding.setting}: {finding.message}"
+        own = (each for step in steps if step.name == finding.connector for each in step.problems)
+        if finding.is_error and not any(problem.startswith(said) for problem in own):
+            warn(str(finding))  # Only an error that an edit brings is refused.
     _report(steps, problems, as_json=as_json, is_applied=writes)
     return steps
 

@@ -21,6 +21,8 @@ from unstale.rules.rule import Rule, RulesError, parse_rules, rules_in
 from unstale.rules.template import SCHEMA
 
 TRANSFORM = "unstale.connect.Invalidate"
+ACCEPT = "unstale.accept"
+"""This setting lists the settings whose errors a connector's authors have decided to bear."""
 TEMPLATE_FIELDS = ("tags", "keys", "patterns", "epochs")
 
 _DEFAULT_TOPIC = "cache-invalidation"

@@ -17,7 +17,7 @@ _SETTLED = ["running", "paused", "stopped"]
 
 def validate(connect: Connect, step: Step) -> None:
     """Runs Connect's own validation, if the step would write a configuration."""
-    if {"create", "update"} & set(step.actions):
+    if step.writes_config:
         with _noting(step):
             step.problems += [redact(each, step.config) for each in connect.problems(step.config)]
 

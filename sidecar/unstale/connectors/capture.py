@@ -15,6 +15,7 @@ import re2
 from unstale.connectors import Connector, Stream
 from unstale.databases import BEAT_COLUMNS, Engine
 from unstale.databases.catalog import BinlogFilters, Catalog, Name, Publication, Table
+from unstale.redaction import shown_name
 from unstale.rules.rule import Rule
 
 _ANY_SCHEMA = "*."
@@ -71,7 +72,7 @@ def beat_column_obstacles(connector: Connector, table: Name) -> list[tuple[str, 
 def rewriting_settings(connector: Connector, table: Name, column: str) -> list[str]:
     """Returns the settings that mask a column or cut it short, without the salt in their names."""
     return [
-        _without_salt(setting)
+        shown_name(setting)
         for setting, listed in connector.settings.items()
         if _REWRITES.fullmatch(setting) and _must_match(listed, f"{table}.{column}")
     ]
@@ -101,7 +102,7 @@ def hides_updates(
         return any(_must_match(listed, f"{table}.{each}") for each in columns)
 
     return [
-        Obstacle(_without_salt(setting), f"set {_SKIP_UNCHANGED} to false")
+        Obstacle(shown_name(setting), f"set {_SKIP_UNCHANGED} to false")
         for setting, listed in connector.settings.items()
         if hides(setting, listed)
     ]
@@ -204,10 +205,6 @@ def _list_obstacles(connector: Connector, kind: str, name: str) -> Iterator[Obst
     # An entry that is written out excludes its names, whatever a placeholder adds beside it.
     if _must_match(connector.text(setting := f"{kind}.exclude.list"), name):
         yield Obstacle(setting, f"make this list spare {name}")
-
-
-def _without_salt(setting: str) -> str:
-    return re.sub(r"(?<=\.with\.salt\.).*", "***", setting)
 
 
 def _may_name_a_column(pattern: str, table: Name) -> bool:

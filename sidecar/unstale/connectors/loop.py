@@ -155,9 +155,8 @@ class Reconciler:
         _PROBLEMS.set(len(problems))
 
     def _try(self, step: Step, now: float) -> None:
-        work = (
-            "restart" if step.actions == ["restart"] else (step.actions, step.config, step.changes)
-        )
+        edit = (step.actions, step.config, step.changes, [*step.problems])
+        work = "restart" if step.actions == ["restart"] else edit
         origin = self._origins.get(step.name)
         # An override that is gone is as likely to be on its way as a file that is gone.
         has_moved = origin and step.connector and step.connector.path.parent != origin
@@ -177,12 +176,18 @@ class Reconciler:
         if now < pending.due or not may_write:
             step.problems += pending.problems
             return
+        self._carry_out(step)
+        pending.due, pending.problems = time.monotonic() + pending.back_off_s, step.problems
+        pending.back_off_s = min(2 * pending.back_off_s, _MAX_BACK_OFF_S)
+        if step.problems and step.needs_restart and step.writes_config:
+            # The edit was refused, and the connector must still run as it was.
+            self._carry_out(Step(step.name, None, step.config, ["restart"]))
+
+    def _carry_out(self, step: Step) -> None:
         try:
             carry_out(self._connect, step)
         except UnavailableError as error:  # It may be this connector's validation alone.
             step.problems.append(redact(str(error), step.config))
-        pending.due, pending.problems = time.monotonic() + pending.back_off_s, step.problems
-        pending.back_off_s = min(2 * pending.back_off_s, _MAX_BACK_OFF_S)
         if not step.problems:
             _RESTARTS.inc("restart" in step.actions)
             changed = [] if "create" in step.actions else [each.setting for each in step.changes]

@@ -6,10 +6,10 @@ from pathlib import Path
 from typing import Any, Literal, NamedTuple
 
 from unstale.connectors import Connector, files
+from unstale.connectors.checks.edits import refusals
+from unstale.connectors.effects import cache_effects, topic_effects
 from unstale.connectors.files import Declared
-from unstale.redaction import redact, shown
-from unstale.rules.rule import Rule, RulesError
-from unstale.rules.spelling import Unknown
+from unstale.redaction import redact, shown, shown_name
 
 OWNER = "unstale.owner"
 
@@ -65,6 +65,12 @@ class Step:
     effects: list[str] = field(default_factory=list)
     problems: list[str] = field(default_factory=list)
     state: str | None = None
+    needs_restart: bool = False
+    """This stays true beside an update, which would restart the connector unless it is refused."""
+
+    @property
+    def writes_config(self) -> bool:
+        return "create" in self.actions or "update" in self.actions
 
     def report(self) -> dict[str, Any]:
         return {
@@ -96,6 +102,11 @@ def decide(
     declared: Declared, deployed: Mapping[str, Deployed], owner: str, *, prune: bool
 ) -> list[Step]:
     steps = [_step(each, deployed.get(name), owner) for name, each in declared.connectors.items()]
+    configs = {name: each.config for name, each in deployed.items()}
+    edits = {step.name: step for step in steps if step.writes_config}
+    for name, problems in refusals(declared.connectors, configs, edits).items():
+        edits[name].problems += problems
+        edits[name].effects[:0] = topic_effects(configs.get(name, {}), edits[name].config, configs)
     if prune and not declared.problems:  # A bad file may be any connector's.
         steps += [
             Step(name, None, actions=["delete"], effects=cache_effects(each.config, {}))
@@ -129,54 +140,20 @@ def _step(connector: Connector, deployed: Deployed | None, owner: str) -> Step:
     if connector.state not in (None, state):
         step.actions.append("set-state")
         step.changes.append(Change("state", deployed.state, connector.state))
-    elif deployed.trouble and not step.actions and state == "running":
-        step.actions.append("restart")
-        step.effects.append(deployed.trouble)
+    elif deployed.trouble and state == "running":
+        step.needs_restart = True
+        if not step.actions:
+            step.actions.append("restart")
+            step.effects.append(deployed.trouble)
     return step
 
 
 def _changes(old: Mapping[str, str], new: Mapping[str, str]) -> Iterator[Change]:
     for setting in sorted({key for key, _ in old.items() ^ new.items()}):
-        yield Change(setting, shown(setting, old), shown(setting, new))
+        yield Change(shown_name(setting), shown(setting, old), shown(setting, new))
 
 
 def _causes(trace: str) -> str:
     """Returns a Java stack trace's first line and its last cause."""
     first, *rest = trace.splitlines() or ["Connect gives no reason"]
     return " ".join([first, *[line for line in rest if line.startswith("Caused by:")][-1:]])
-
-
-def cache_effects(old: Mapping[str, str], new: Mapping[str, str]) -> list[str]:
-    """Says in words what the worker will do to the cache when a configuration changes."""
-    connector = Connector.without_file(new)
-    try:
-        before, after = _names_by_rule(Connector.without_file(old)), _names_by_rule(connector)
-    except RulesError:
-        return ["may invalidate all that its rules cover, once"]
-    # Raw rules reach the worker from its files, and not through Connect.
-    when = ", when the worker restarts" if connector.raw else ""
-    changed = {name for rule in after.keys() - before.keys() for name in after[rule]}
-    dropped = set().union(*before.values()).difference(*after.values())
-    effects = [f"invalidates {_listed(changed)} once{when}"] if changed else []
-    return effects + ([f"no longer invalidates {_listed(dropped)}{when}"] if dropped else [])
-
-
-def _names_by_rule(connector: Connector) -> dict[object, set[str]]:
-    """Maps the source and fingerprint of each rule to the widest names that the rule covers."""
-    names: dict[object, set[str]] = {}
-    for stream in filter(None, [*connector.transforms, connector.raw]):
-        # A placeholder here hides a part of the fingerprint, so a new one counts as a change.
-        image = stream.settings.get("before.image", "")
-        for fingerprint, rule in stream.fingerprints().items():
-            names[stream.source, fingerprint, "${" in image and image] = _widest_names(rule)
-    return names
-
-
-def _widest_names(rule: Rule) -> set[str]:
-    cut = (each.expand(lambda _: Unknown.DDL) for each in rule.templates)
-    names = {f"{text}*" if why else text for text, why in cut}
-    return names | {f"{prefix}*" for prefix in rule.prefixes if rule.events}
-
-
-def _listed(names: set[str]) -> str:
-    return ", ".join(f"`{name}`" for name in sorted(names))

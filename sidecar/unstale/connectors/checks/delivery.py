@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from difflib import SequenceMatcher, get_close_matches
 
 from unstale.connectors import (
+    ACCEPT,
     TRANSFORM,
     Connector,
     capture,
@@ -15,7 +16,7 @@ from unstale.databases.catalog import OPERATIONS
 from unstale.events.raw.source import JSON, JSON_NAMES, KEEPS_NULL, has_schemas
 from unstale.events.raw.source import PREFIX as RAW
 
-_OWN_KEYS = ("unstale.owner",)
+_OWN_KEYS = {"owner": "unstale.owner", "accept": ACCEPT}
 _TRANSFORM_SETTINGS = ("source", "topic", "partition", "before.image", "beat.table", "rules")
 _KEEP_THE_VALUE = ("RegexRouter", "TimestampRouter", "InsertHeader", "DropHeaders")
 _WITHOUT_TRUNCATES = (Engine.DB2, Engine.SQL_SERVER)
@@ -69,14 +70,14 @@ def _strays(connector: Connector) -> Iterator[Finding]:
     prefixes = [stream.prefix for stream in connector.transforms]
     typed = tuple(key.removesuffix("type") for key in connector.settings if key.endswith(".type"))
     for key in connector.settings:
-        if key in _OWN_KEYS or key.startswith((RAW, *typed)):
+        if key in _OWN_KEYS.values() or key.startswith((RAW, *typed)):
             continue
         head, _, rest = key.partition(".")
         alias, _, setting = rest.partition(".")
         if _is_meant_for_us(head.lower(), rest.lower()):
             usual = RAW if connector.raw else "transforms.unstale."
             prefix = prefixes[0] if prefixes else usual
-            known = {"owner": _OWN_KEYS[0]} | {each: prefix + each for each in _TRANSFORM_SETTINGS}
+            known = _OWN_KEYS | {each: prefix + each for each in _TRANSFORM_SETTINGS}
             nearest = known[get_close_matches(rest.lower(), known, 1, 0)[0]]
             meant = prefix + rest if rest.startswith("rules.") else nearest
             yield error(key, f"unknown setting; the nearest is {meant}")
@@ -90,7 +91,7 @@ def _is_meant_for_us(head: str, rest: str) -> bool:
     """Tells a misspelled setting of ours from another plugin's, such as `stale.timeout`."""
     if head == "unstale":
         return True
-    words = ("owner", *_TRANSFORM_SETTINGS)
+    words = (*_OWN_KEYS, *_TRANSFORM_SETTINGS)
     return _is_near(head, "unstale") and (rest.startswith("rules.") or rest in words)
 
 

@@ -1,10 +1,11 @@
 """Runs every check on connectors, or on the files at some paths."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections import defaultdict
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
-from unstale.connectors import Connector, files
+from unstale.connectors import ACCEPT, Connector, files
 from unstale.connectors.checks import (
     Finding,
     clashes,
@@ -15,8 +16,10 @@ from unstale.connectors.checks import (
     rules,
     settings,
     transactions,
+    warning,
 )
 from unstale.connectors.document import ParsedFile, rule_problems
+from unstale.redaction import shown_name
 
 _CHECKS_OF_TRANSFORM = (
     rules.check_capture,
@@ -74,12 +77,32 @@ def check(paths: Sequence[Path]) -> Report:
 
 
 def findings(connectors: Collection[Connector]) -> list[Finding]:
-    """Returns each connector's own findings, and then those between connectors."""
-    own = [finding for connector in connectors for finding in _own_findings(connector)]
-    return own + list(clashes.check(list(connectors)))
+    """Returns each connector's findings. An error that it accepts counts as a warning."""
+    between: dict[tuple[Path, str], list[Finding]] = defaultdict(list)
+    for finding in clashes.check(list(connectors)):
+        between[finding.path, finding.connector].append(finding)
+    found = []
+    for each in connectors:
+        found += [error(*problem).of(each) for problem in rule_problems(each)]
+        found += _accepting(each, [*own_findings(each), *between.pop((each.path, each.name), ())])
+    return list(dict.fromkeys(found))
 
 
-def _own_findings(connector: Connector) -> list[Finding]:
+def _accepting(connector: Connector, found: Sequence[Finding]) -> Iterator[Finding]:
+    accepted = connector.items(ACCEPT)
+    for each in found:
+        if each.is_error and each.setting in accepted:
+            yield replace(each, is_error=False, message=f"{each.message} (listed in {ACCEPT})")
+        else:
+            yield each
+    for setting in accepted:
+        if not any(each.is_error and each.setting == setting for each in found):
+            idle = f"{shown_name(setting)} has no error to accept, and a later one would pass"
+            yield warning(ACCEPT, f"{idle}; take it out").of(connector)
+
+
+def own_findings(connector: Connector) -> list[Finding]:
+    """Leaves out what is wrong with the text of the rules, which keeps a file from loading."""
     checks = (
         delivery.check_chain,
         rules.check_lists,
@@ -90,8 +113,7 @@ def _own_findings(connector: Connector) -> list[Finding]:
         rules.check_dollars,
         settings.check_secrets,
     )
-    found = [error(*problem) for problem in rule_problems(connector)]
-    found += [finding for check in checks for finding in check(connector)]
+    found = [finding for check in checks for finding in check(connector)]
     return [finding.of(connector) for finding in dict.fromkeys(found)]
 
 
