@@ -17,6 +17,8 @@ BUSY_ROWS = range(64)
 """Those that the clients read and write."""
 WITNESS_ROWS = range(1000, 10_000)
 BULK_ROWS = 300_000
+ALWAYS_CAPTURED = "public.spare,public.unstale_beat"
+"""Nothing writes to the spare table. Its rule stays when a source's own is removed."""
 
 
 def source_of(row: int) -> str:
@@ -36,6 +38,10 @@ def raise_version(row: int) -> str:
     return f"UPDATE {source_of(row)} SET version = version + 1 WHERE id = {row} RETURNING version"
 
 
+def select_version(row: int) -> str:
+    return f"SELECT version FROM {source_of(row)} WHERE id = {row}"
+
+
 def schema(prefix: str) -> str:
     tables = "".join(
         f"""
@@ -43,20 +49,27 @@ def schema(prefix: str) -> str:
         ALTER TABLE {name} REPLICA IDENTITY FULL;
         INSERT INTO {name} SELECT generate_series({index}, {WITNESS_ROWS.stop}, {len(SOURCES)});
         INSERT INTO unstale_beat VALUES ('{name}', 0, 0);
-        CREATE PUBLICATION {prefix}_{name} FOR TABLE {name}, unstale_beat;"""
+        CREATE PUBLICATION {prefix}_{name} FOR TABLE {name}, {ALWAYS_CAPTURED};"""
         for index, (name, _) in enumerate(SOURCES)
     )
     return f"""
         CREATE TABLE unstale_beat (
             source_name varchar(64) NOT NULL PRIMARY KEY, beat_seq bigint, beat_ms bigint);
+        CREATE TABLE spare (id bigint PRIMARY KEY);
         {tables}
         INSERT INTO {SOURCES[0].name} SELECT -generate_series(1, {BULK_ROWS});
         ANALYZE"""
 
 
-def connector(source: Source, topic: str, database_port: int) -> dict[str, str]:
+def connector(source: Source, topic: str, database_port: int, *, has_rule: bool) -> dict[str, str]:
     """The demo's settings, but with a failover slot, and fewer polls to spare a small machine."""
     name, rule = source.name, "transforms.unstale.rules"
+    own_rule = {
+        rule: f"spare,{name}",
+        f"{rule}.{name}.table": f"public.{name}",
+        f"{rule}.{name}.tags": f"{name}:{{id}}",
+        f"{rule}.{name}.keys": f"{name}:row:{{id}}",
+    }
     return like_the_demo(
         f"{topic}_{name}",
         {
@@ -64,13 +77,13 @@ def connector(source: Source, topic: str, database_port: int) -> dict[str, str]:
             "database.port": str(database_port),
             "slot.failover": "true",
             "poll.interval.ms": "25",
-            "table.include.list": f"public.{name},public.unstale_beat",
+            "table.include.list": f"public.{name},{ALWAYS_CAPTURED}",
             "transforms.unstale.source": name,
             "transforms.unstale.topic": topic,
             "transforms.unstale.partition": str(source.partition),
-            rule: name,
-            f"{rule}.{name}.table": f"public.{name}",
-            f"{rule}.{name}.tags": f"{name}:{{id}}",
-            f"{rule}.{name}.keys": f"{name}:row:{{id}}",
+            rule: "spare",
+            f"{rule}.spare.table": "public.spare",
+            f"{rule}.spare.tags": "spare:{id}",
+            **(own_rule if has_rule else {}),
         },
     )

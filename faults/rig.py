@@ -65,12 +65,15 @@ class Pipeline:
             self.beat_link = started.enter_context(closing(Relay(self.database.primary)))
             self.connect = started.enter_context(connectors.rest(self.stack.ports.settings))
             (self.folder / "connectors").mkdir()
-            for source in model.SOURCES:
-                config = model.connector(source, self.topic.name, self.log_link.port)
-                (self.folder / f"connectors/{source.name}.json").write_text(json.dumps(config))
-                self.connectors.append(config["name"])
+            self.connectors += [self.write_connector(source) for source in model.SOURCES]
             started.callback(self._remove_connectors)
             yield self
+
+    def write_connector(self, source: model.Source, *, has_rule: bool = True) -> str:
+        """Writes the file that the sidecar applies, and returns the connector's name."""
+        config = model.connector(source, self.topic.name, self.log_link.port, has_rule=has_rule)
+        (self.folder / f"connectors/{source.name}.json").write_text(json.dumps(config))
+        return config["name"]
 
     def ask(self, statement: str) -> Any:
         return database.ask(self.database.primary, statement)
@@ -106,8 +109,10 @@ class Rig:
                 self.redis_link = started.enter_context(closing(Relay(self.redis.primary)))
                 self._workers_url = f"redis://{HOST}:{self.redis_link.port}/0"
             self._store = Store(self.redis.url, Layout(), timeout_s=1)
-            recorder = Recorder(self.pipeline.history, "guarded-witnesses")
-            self.recorder = started.enter_context(closing(recorder))
+            self.recorder, self.control_recorder = (
+                started.enter_context(closing(Recorder(self.pipeline.history, f"{side}-witnesses")))
+                for side in ("guarded", "control")
+            )
             started.callback(self._kill_daemons)
             self.start("sidecar", "worker")
             self.await_watermarks()
@@ -134,6 +139,12 @@ class Rig:
             ages = self._store.watermark_ages([source.name for source in model.SOURCES]).values()
             return max(float("inf") if age is None else age for age in ages)
         return float("inf")
+
+    def has_rule(self, source: model.Source) -> bool | None:
+        """Says whether Redis has last heard of the source's own rule. None if it is silent."""
+        with suppress(UnavailableError):
+            return f"{source.name}:" in str(self._store.covers().get(source.name))
+        return None
 
     def await_watermarks(self) -> None:
         """Until they are within the budget, and every commit so far has had its last pass."""

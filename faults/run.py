@@ -80,7 +80,8 @@ class Run:
                 witness.cache()
             with _timing_out("it did not take effect, or could not be ended"), ExitStack() as stack:
                 for fault, witness in zip(faults, witnesses, strict=True):
-                    stack.enter_context(fault.inject(Scene(rig, witness, clients.board, dice)))
+                    scene = Scene(rig, witness, clients.board, dice, self._rows)
+                    stack.enter_context(fault.inject(scene))
                     witness.change(wait=False)
                     if fault.stalls:
                         eventually(lambda: rig.watermark_age() > BUDGET_S, 60)

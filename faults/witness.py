@@ -75,8 +75,7 @@ class Witness:
 
     def _read(self, cache: Cache, row: int) -> Value:
         def load() -> Value:
-            query = f"SELECT id, version FROM {model.source_of(row)} WHERE id = {row}"
-            return [*Connections().rows(self._rig.pipeline.database.primary, query)[0], began]
+            return [row, self._rig.pipeline.ask(model.select_version(row)), began]
 
         began = time.monotonic_ns()
         value = cache.get(

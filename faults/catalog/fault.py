@@ -7,6 +7,7 @@ from dataclasses import dataclass
 
 from faults.clients.shared import Board
 from faults.rig import Rig
+from faults.twins import Twins, twins
 from faults.witness import Witness
 
 
@@ -16,6 +17,10 @@ class Scene:
     witness: Witness
     board: Board
     dice: random.Random
+    unused_rows: Iterator[int]
+
+    def twins(self) -> AbstractContextManager[Twins]:
+        return twins(self.rig, self.unused_rows)
 
 
 Steps = Iterator[None]

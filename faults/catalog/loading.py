@@ -18,6 +18,14 @@ _WAITING = "SELECT count(*) FROM pg_stat_activity WHERE wait_event = '{}'"
 def _slow_loader(scene: Scene) -> Steps:
     board = scene.board
     board.slow_loads, board.is_loading_slow = 0, True
+    with scene.twins() as twins:
+
+        def change_and_await_its_event() -> None:
+            twins.change()
+            scene.rig.await_watermarks()
+
+        twins.fill(change_and_await_its_event)
+        twins.compare()
     yield
     board.is_loading_slow = False
     require(board.slow_loads, "no load was slow")
@@ -58,7 +66,7 @@ def _big_transaction(scene: Scene) -> Steps:
 
 
 FAULTS = [
-    Fault("slow-loader", _slow_loader, "loader", "postgres", hold_s=5),
+    Fault("slow-loader", _slow_loader, "loader", PIPELINE),
     Fault(
         "replica-lags-within-settle",
         partial(_replica_lags, NEAR_LAG_S),

@@ -5,11 +5,12 @@ from faults.report import Report
 from faults.run import Run
 
 EPISODES = [
-    "worker-killed+slow-loader",
+    "slow-loader+worker-killed",
     "redis-restored",
     "slot-dropped",
     "redis-full-allkeys-random+replica-lags-past-settle",
     "retention-passed",
+    "table-swapped",
 ]
 
 
