@@ -46,6 +46,13 @@ def await_applied(server: Any, topic: Topic, partition: int = 0, timeout_s: floa
     eventually(lambda: not server.exists("unstale:v1:sweeps", "unstale:v1:drains"), timeout_s)
 
 
+def await_watermark(server: Any, source: str = "bank") -> None:
+    """Waits until every commit so far has had its last pass."""
+    seconds, microseconds = server.time()
+    now_ms = seconds * 1000 + microseconds // 1000
+    eventually(lambda: int((server.get(f"unstale:v1:w:{source}") or "0").split()[0]) > now_ms, 90)
+
+
 def assert_flowing(server: Any, topic: Topic, partition: int = 0) -> None:
     key = f"canary:{secrets.token_hex(4)}"
     put(server, key)

@@ -37,6 +37,43 @@ tests:
               summary: The cache is over 2 s behind bank
               runbook_url: docs/runbooks.md#unstalestale
 
+  - name: a table that stays stopped pages once, and a short migration does not
+    interval: 1m
+    input_series:
+      - series: unstale_table_stopped_seconds{source="bank", table="public.loans", instance="a"}
+        values: 5 65 stale
+      - series: unstale_table_stopped_seconds{source="bank", table="public.loans", instance="b"}
+        values: 5 65 stale
+    alert_rule_test:
+      - {alertname: UnstaleTableStopped, eval_time: 0m, exp_alerts: []}
+      - alertname: UnstaleTableStopped
+        eval_time: 1m
+        exp_alerts:
+          - exp_labels: {severity: page, source: bank, table: public.loans}
+            exp_annotations:
+              summary: Changes to public.loans of bank do not arrive
+              runbook_url: docs/runbooks.md#unstaletablestopped
+      - {alertname: UnstaleTableStopped, eval_time: 2m, exp_alerts: []}
+
+  - name: a hop warns when every sidecar has called it broken for five minutes
+    interval: 1m
+    input_series:
+      - series: unstale_hop_up{hop="topic", instance="a"}
+        values: 0x5
+      - series: unstale_hop_up{hop="redis", instance="a"}
+        values: 0x5
+      - series: unstale_hop_up{hop="redis", instance="b"}
+        values: 1x5
+    alert_rule_test:
+      - {alertname: UnstaleHopBroken, eval_time: 4m, exp_alerts: []}
+      - alertname: UnstaleHopBroken
+        eval_time: 5m
+        exp_alerts:
+          - exp_labels: {severity: warning, hop: topic}
+            exp_annotations:
+              summary: The hop topic is broken
+              runbook_url: docs/runbooks.md#unstalehopbroken
+
   - name: lag warns at 1,000 and pages at 10,000
     interval: 1m
     input_series:

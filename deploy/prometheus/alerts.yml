@@ -12,6 +12,21 @@ groups:
           summary: The cache is over 2 s behind {{ $labels.source }}
           runbook_url: docs/runbooks.md#unstalestale
 
+      - alert: UnstaleTableStopped
+        expr: max without (instance, pod) (unstale_table_stopped_seconds) > 60
+        labels: {severity: page}
+        annotations:
+          summary: Changes to {{ $labels.table }} of {{ $labels.source }} do not arrive
+          runbook_url: docs/runbooks.md#unstaletablestopped
+
+      - alert: UnstaleHopBroken
+        expr: max without (instance, pod) (unstale_hop_up) == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: The hop {{ $labels.hop }} is broken
+          runbook_url: docs/runbooks.md#unstalehopbroken
+
       - alert: UnstaleLag
         expr: max without (instance, pod) (unstale_group_lag) >= 1000
         for: 5m

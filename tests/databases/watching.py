@@ -4,7 +4,8 @@ from itertools import count
 
 from stack import connectors
 from unstale.beat.flow import Action
-from unstale.beat.watch import Running, Watch
+from unstale.beat.running import Running
+from unstale.beat.watch import Watch
 from unstale.connectors import Connector
 from unstale.databases.engine import open_engine
 from unstale.store.capture import Record
@@ -31,7 +32,7 @@ class Watcher:
 
     def beat(self):
         """Returns what it does to each table: sweep, or only invalidate."""
-        (stream,) = Connector.without_file(self.config).transforms
+        (stream,) = Connector.without_file(dict(self.config)).transforms
         with self.engine.connect() as connection:
             running, now_ms = Running(stream, True, self.has_restarted), next(self._clock)
             self.watch.last = outlook = self.watch.look(connection, running, now_ms)

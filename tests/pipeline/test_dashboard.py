@@ -64,7 +64,7 @@ def has_data(series, legend):
 
 
 def test_every_query_finds_data_and_a_healthy_pipeline_raises_no_alert(
-    start_bank, start_prometheus, database
+    start_bank, start_prometheus, database, topic
 ):
     sidecar = start_bank().sidecar
     query = start_prometheus(sidecar.logged("started")[0]["listen"])
@@ -91,6 +91,9 @@ def test_every_query_finds_data_and_a_healthy_pipeline_raises_no_alert(
         eventually(answered, 40)
     assert list(waiting) == []
 
+    assert eventually(lambda: not query("ALERTS or unstale_hop_up == 0"))
+
+    database.execute(f"ALTER PUBLICATION {topic.name} DROP TABLE limit_matrix")
+    eventually(lambda: query("unstale_table_stopped_seconds"))
     watched = set(re.findall(r"\bunstale_\w+", ALERTS.read_text()))
     assert {name for name in watched if not query(name)} == set()
-    assert eventually(lambda: not query("ALERTS or unstale_hop_up == 0"))

@@ -10,7 +10,7 @@ from contextlib import closing
 import psycopg
 import pytest
 
-from stack.caches import await_gone, put
+from stack.caches import await_gone, await_watermark, put
 from stack.daemons import UNSTALE, eventually
 from stack.relay import Relay
 from unstale import Cache, Limits
@@ -51,13 +51,6 @@ class Bank:
 @pytest.fixture
 def bank(database, settings, server):
     return Bank(database, settings["UNSTALE_REDIS_URL"])
-
-
-def await_watermark(server):
-    """Until every commit so far has had its last pass."""
-    seconds, microseconds = server.time()
-    now_ms = seconds * 1000 + microseconds // 1000
-    eventually(lambda: int((server.get("unstale:v1:w:bank") or "0").split()[0]) > now_ms, 90)
 
 
 def test_a_slow_loader_never_puts_the_old_value_back(server, start_bank, bank):
@@ -203,7 +196,8 @@ def test_several_sidecars_beat_at_once_and_a_lone_worker_follows(
     eventually(lambda: others[0].metric("unstale_beats_total") > 12)
     for each in (first.sidecar, *others):
         eventually(lambda: each.status("/freshz") == 200)  # noqa: B023
-    assert first.sidecar.metric("unstale_events_widened_total") == widened
+    # The second Redis has no record of the tables, so its sidecar invalidates them once.
+    assert first.sidecar.metric("unstale_events_widened_total") == widened + 1
     assert others[1].metric("unstale_beats_total") == 0
 
 

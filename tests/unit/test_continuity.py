@@ -1,5 +1,6 @@
 import pytest
 
+from unstale.store.capture import BeatLog, LoggedBeat
 from unstale.worker.batch import Batch
 from unstale.worker.continuity import Continuity
 
@@ -17,10 +18,10 @@ def follow(continuity, seq=None, ms=None, op="u", covers=COVERS):
     return continuity.follow(event, batch), batch
 
 
-def resumed(settle_s=0.25):
+def resumed(settle_s=0.25, log=()):
     """As a worker finds it after beat 10, at time 1000, has had its last pass."""
     _, batch = follow(Continuity({}, {}, 0.25), 10, 1000)
-    return Continuity(batch.checkpoint, batch.covers, settle_s)
+    return Continuity(batch.checkpoint, batch.covers, settle_s, log_of=lambda _: BeatLog(log))
 
 
 @pytest.mark.parametrize(
@@ -55,16 +56,53 @@ def test_a_first_beat_widens_everything_if_nothing_says_what_it_covers():
     assert (reason, batch.names.stamps()) == ("first-beat", ["p:"])
 
 
-def test_an_added_or_changed_rule_invalidates_its_own_names_once():
+@pytest.mark.parametrize(
+    ("covers", "stamps"),
+    [
+        (COVERS[::-1], set()),
+        ([*COVERS, cover("card:*", "r3")], {"p:card:"}),
+        ([cover("acct:*"), cover("cust:*", "r3"), cover("banner")], {"p:cust:"}),
+        (COVERS[:1], {"p:cust:", "t:banner"}),
+    ],
+    ids=["reordered", "added", "changed", "removed"],
+)
+def test_a_change_of_rules_invalidates_their_own_names_once(covers, stamps):
     continuity = resumed()
-    announced = [COVERS[::-1], COVERS[:1], [cover("acct:*"), cover("cust:*", "r3")]]
-    stamps = [
-        follow(continuity, covers=each)[1].names.stamps() for each in [*announced, announced[-1]]
-    ]
-    assert stamps == [[], [], ["p:cust:"], []]
+    found = [set(follow(continuity, covers=covers)[1].names.stamps()) for _ in range(2)]
+    assert found == [stamps, set()]
 
 
 @pytest.mark.parametrize(("settle_s", "reason"), [(0.1, None), (1, "longer-settle")])
 def test_only_a_longer_settle_invalidates(settle_s, reason):
     continuity = resumed(settle_s)
     assert [follow(continuity, seq, seq * 100)[0] for seq in (11, 12)] == [reason, None]
+
+
+def own_beats(*databases):
+    """Logs a beat for each database named, from beat 10 on, a quarter of a second apart."""
+    return [LoggedBeat(1000 + 250 * n, 9 + n, each) for n, each in enumerate(databases)]
+
+
+@pytest.mark.parametrize("seq", [3, 11, 5000])
+def test_a_beat_that_no_sidecar_of_this_redis_made_vouches_for_nothing(seq):
+    _, batch = follow(resumed(log=own_beats("a", "a")), seq, 1100)
+    assert (batch.watermarks, batch.names.stamps()) == ({}, [])
+
+
+def test_our_own_beats_vouch_between_those_of_a_stranger():
+    continuity = resumed(log=own_beats("a", "a", "a"))
+    beats = [(700, 1100), (11, 1250), (701, 1350), (12, 1500)]
+    batches = [follow(continuity, *each)[1] for each in beats]
+    assert [bool(each.watermarks) for each in batches] == [False, True, False, True]
+    assert not any(each.names.stamps() for each in batches)
+    assert "foreign:bank" in batches[0].checkpoint
+
+
+def test_a_gap_in_our_own_beats_still_widens():
+    assert follow(resumed(log=own_beats("a", "a", "a")), 12, 1500)[0] == "skipped-beat"
+
+
+@pytest.mark.parametrize(("databases", "vouches"), [("aabb", True), ("abab", False)])
+def test_two_databases_that_share_a_redis_vouch_for_nothing_but_a_failover_does(databases, vouches):
+    _, batch = follow(resumed(log=own_beats(*databases)), 11, 1250)
+    assert bool(batch.watermarks) == vouches

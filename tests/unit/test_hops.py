@@ -11,19 +11,21 @@ from unstale.connectors.plan import Deployed
 from unstale.daemon.http import Gauges
 from unstale.health import hops
 from unstale.health.monitor import Answer, DatabaseFacts, RedisFacts
+from unstale.store.capture import Doubt, Report, StoppedTable
 
 NOW_MS = 1_800_000_000_000
 CONFIG = {"transforms": "u", "transforms.u.type": "unstale.connect.Invalidate"}
 RUNNING = Deployed(CONFIG, "running", ["running"], [])
 
 
-def answers(connector=RUNNING, beat_ms=NOW_MS, caught_up_ms=NOW_MS, age=30):
+def answers(connector=RUNNING, beat_ms=NOW_MS, caught_up_ms=NOW_MS, age=30, report=None):
     checkpoints = {0: {"offset": "1", "caught_up_ms": str(caught_up_ms)}}
+    gauges, reports = {"memory_bytes": 0}, {"bank": report}
     return {
         "database": Answer(DatabaseFacts(0, {"bank": beat_ms})),
         "connector": Answer({"bank": connector}),
         "topic": Answer({0: 1}),
-        "redis": Answer(RedisFacts(NOW_MS, 0, {"bank": age}, checkpoints, {"memory_bytes": 0})),
+        "redis": Answer(RedisFacts(NOW_MS, 0, {"bank": age}, checkpoints, gauges, reports)),
     }
 
 
@@ -38,12 +40,31 @@ def answers(connector=RUNNING, beat_ms=NOW_MS, caught_up_ms=NOW_MS, age=30):
         ),
         ({"beat_ms": 0, "age": None}, "database", "no beat is being written"),
         ({"caught_up_ms": NOW_MS - 30_000}, "worker", "stopped or behind"),
+        (
+            {"age": 0.5, "report": Report(NOW_MS, [StoppedTable("loans", NOW_MS, "", "")])},
+            "connector",
+            "changes to loans do not arrive",
+        ),
     ],
 )
 def test_one_hop_is_blamed_and_nothing_is_fresh(facts, hop, detail):
     report = hops.report(answers(**facts), "cache-invalidation", 2)
     assert (report["fresh"], report["broken"]) == (False, [hop])
     assert detail in next(each["detail"] for each in report["hops"] if each["hop"] == hop)
+
+
+@pytest.mark.parametrize(
+    ("found", "problem"),
+    [
+        (Report(NOW_MS, doubts=[Doubt("it is Db2", "")]), "it is Db2"),
+        (None, "no sidecar reports"),
+        (Report(NOW_MS - 60_000, [StoppedTable("loans", 1, "", "")]), "no sidecar reports"),
+    ],
+)
+def test_capture_that_is_not_verified_is_a_warning_only(found, problem):
+    report = hops.report(answers(age=0.5, report=found), "cache-invalidation", 2)
+    assert (report["fresh"], report["broken"]) == (True, [])
+    assert [problem in each["problem"] for each in report["unverified"]] == [True]
 
 
 def test_staleness_can_be_alerted_on_though_redis_has_never_answered():

@@ -9,8 +9,9 @@ import msgspec
 import structlog
 from prometheus_client import Counter
 
+from unstale.beat.running import Running
 from unstale.beat.table import BeatTable, Target
-from unstale.beat.watch import Outlook, Running, Watch
+from unstale.beat.watch import Outlook, Watch
 from unstale.errors import UnavailableError
 from unstale.kafka.publisher import Publisher
 from unstale.store.capture import LoggedBeat, Report

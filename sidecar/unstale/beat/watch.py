@@ -4,13 +4,13 @@ import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
-from typing import NamedTuple
 
 import sqlalchemy as sql
 from sqlalchemy.exc import DBAPIError
 
 from unstale.beat.flow import Action, Flow, Moment, advance
 from unstale.beat.inspection import Inspection, digest
+from unstale.beat.running import Running
 from unstale.connectors import Stream, is_provided, losses
 from unstale.connectors.losses import Loss
 from unstale.databases import Engine, family_of, title
@@ -30,16 +30,6 @@ _OLD_TASK = Loss(
     "it is repaired, but Connect's task may still run with the old settings",
     "wait a few seconds, or see why the task has not restarted",
 )
-
-
-class Running(NamedTuple):
-    """Says how Connect runs a source, as far as the sidecar knows."""
-
-    stream: Stream | None
-    is_seen: bool = True
-    """If Connect has not shown the connector, the stream comes from its file."""
-    has_restarted: bool = True
-    """The connector's tasks run with these settings."""
 
 
 @dataclass(frozen=True)

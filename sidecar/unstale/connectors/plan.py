@@ -42,6 +42,7 @@ class Deployed(NamedTuple):
         return "running, but has no task" if self.state == "running" and not self.tasks else None
 
 
+ABSENT = Deployed({}, "absent", [], [])
 UNKNOWN = Deployed({}, "unknown", [], [])
 
 

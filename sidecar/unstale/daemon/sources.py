@@ -3,14 +3,14 @@
 from collections.abc import Mapping
 from functools import cache
 
+from unstale.beat.running import Deployment, Running
 from unstale.beat.table import BeatTable, Target
-from unstale.beat.watch import Running
 from unstale.connectors import Connector, Stream, files
-from unstale.connectors.plan import UNKNOWN, Deployed
+from unstale.connectors.plan import Deployed
 from unstale.connectors.rest import Connect
 from unstale.databases import BEAT_TABLE
 from unstale.databases.engine import open_engine
-from unstale.health.monitor import ABSENT, Databases, Monitor, Upstream
+from unstale.health.monitor import Databases, Monitor, Upstream
 from unstale.kafka.history import History
 from unstale.settings import Settings
 from unstale.store.client import Store
@@ -24,7 +24,7 @@ class Sources:
         # The worker too reads these only when it starts.
         raw = (each.raw for each in files.load(settings.raw).connectors.values())
         self._raw = {stream.source: stream for stream in raw if stream}
-        self._last_seen: tuple[object, dict[str, Running]] = (None, {})
+        self._deployment = Deployment(self._raw)
 
     def beat_tables(self) -> dict[str, str]:
         """Maps each source to its beat table, as the files are now. A broken file removes none."""
@@ -64,40 +64,7 @@ class Sources:
         return BeatTable(target, self._engine_of)
 
     def running(self, source: str, deployed: Mapping[str, Deployed] | None) -> Running:
-        """Returns a source's stream as Connect has it, or else as its file has it."""
-        if deployed and deployed is not self._last_seen[0]:
-            self._last_seen = deployed, self._streams_in(deployed)
-        if found := self._last_seen[1].get(source):
-            return found
-        stream = self._raw.get(source) or self._in_files.get(source)
-        return Running(stream, is_seen=False, has_restarted=False)
-
-    def _streams_in(self, deployed: Mapping[str, Deployed]) -> dict[str, Running]:
-        """If two connectors have one source, that of our own file counts, or else a running one."""
-        ours = {stream.connector.name for stream in self._in_files.values()}
-        # During a rebalance, Connect may list a connector without its settings.
-        found = {
-            s: each
-            for s, each in self._last_seen[1].items()
-            if each.stream and deployed.get(each.stream.connector.name) is UNKNOWN
-        }
-        for name in sorted(deployed, key=lambda n: (n in ours, deployed[n].state == "running", n)):
-            each = deployed[name]
-            for stream in Connector.without_file(each.config, name).transforms:
-                found[stream.source] = Running(
-                    stream, each.state != ABSENT.state, each.has_restarted
-                )
-        for source, stream in self._raw.items():
-            each = deployed.get(stream.connector.name, ABSENT)
-            if each.state not in (ABSENT.state, UNKNOWN.state):
-                # The worker takes raw rules from their file, whatever Connect has.
-                own = {
-                    k: v for k, v in stream.connector.config.items() if k.startswith(stream.prefix)
-                }
-                theirs = {k: v for k, v in each.config.items() if not k.startswith(stream.prefix)}
-                connector = Connector.without_file(theirs | own, stream.connector.name)
-                found[source] = Running(connector.raw, has_restarted=each.has_restarted)
-        return found
+        return self._deployment.of(source, deployed, self._in_files)
 
     def monitor(self, *, has_upstream: bool) -> Monitor:
         """Builds the monitor. A lone worker has no upstream: neither Connect nor a database."""

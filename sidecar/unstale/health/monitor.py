@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 
 from unstale.beat.table import BeatTable, Target
 from unstale.connectors import Connector, plan
-from unstale.connectors.plan import Deployed
+from unstale.connectors.plan import ABSENT, Deployed
 from unstale.connectors.rest import Connect, RefusedError
 from unstale.errors import UnavailableError, UnstaleError
 from unstale.kafka.history import History
@@ -23,7 +23,6 @@ _INTERVAL_S = 1.0
 _PATIENCE_S = 5.0
 # Connect gives a task this long to stop, by default, and may show it as running all the while.
 _TASK_STOP_S = 5.0
-ABSENT = Deployed({}, "absent", [], [])
 
 
 @dataclass
