@@ -7,6 +7,7 @@ from pathlib import Path
 
 from bench import (
     backlog,
+    catalog,
     costs,
     latency,
     memory,
@@ -22,7 +23,19 @@ from bench.results import Result, Target
 from bench.rig import Rig
 from stack import ROOT, StackError, progress
 
-_MODULES = (reads, unpacking, neighbours, memory, takeover, update, backlog, latency, costs, stale)
+_MODULES = (
+    reads,
+    unpacking,
+    neighbours,
+    memory,
+    takeover,
+    update,
+    backlog,
+    latency,
+    costs,
+    stale,
+    catalog,
+)
 _BENCHMARKS = {each.__name__.removeprefix("bench."): each.measure for each in _MODULES}
 _OUTPUT = ROOT / ".bench"
 

@@ -61,6 +61,7 @@ def running(kind: str, folder: Path, *options: str) -> Iterator[Server]:
         "--no-defaults",
         f"--basedir={base}",
         f"--datadir={folder / 'data'}",
+        f"--tmpdir={folder}",  # A server that starts deletes the temporary tables that it finds.
         "--innodb-flush-log-at-trx-commit=0",
         *(["--user=root"] if os.geteuid() == 0 else []),
     ]

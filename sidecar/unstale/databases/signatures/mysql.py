@@ -14,11 +14,12 @@ from unstale.databases.mysql import LOG_VARIABLES, is_mariadb, read_variables
 from unstale.databases.signatures import Reading, Signature
 
 # A time counts whole seconds, so a second change within one would not show. A table's signature
-# therefore changes once more, when its time is no longer recent.
+# therefore changes once more, when its time is no longer recent. Without the cast, MariaDB
+# turns a list of 1,000 names into a join, and opens every table of the server.
 _TABLES = """
 SELECT table_schema, table_name, unix_timestamp(create_time),
   create_time > now() - INTERVAL 2 SECOND AND create_time <= now()
-FROM information_schema.tables WHERE table_name IN :names"""
+FROM information_schema.tables WHERE CAST(table_name AS BINARY) IN :names"""
 # MySQL can add a foreign key and keep the table's time. MariaDB cannot.
 _CASCADES = """
 SELECT constraint_schema, table_name, constraint_name, update_rule, delete_rule

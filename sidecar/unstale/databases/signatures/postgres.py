@@ -13,14 +13,16 @@ from unstale.databases.catalog import Name
 from unstale.databases.signatures import Reading, Signature
 
 # The query has no recursion, whose estimated cost would make the server compile it at every beat.
+# It reads the members once, because with old statistics a look-up for each table scans them all.
 # The server evaluates the CASE at its end only when the digest is new.
 _READ = """
 WITH publication AS (SELECT oid, xmin FROM pg_publication WHERE pubname = :publication),
+members AS (SELECT jsonb_object_agg(prrelid, xmin::text) AS versions FROM pg_publication_rel
+            WHERE prpubid = (SELECT oid FROM publication)),
 signed AS MATERIALIZED (
   SELECT c.oid, nspname, relname, relkind,
     concat_ws(' ', c.oid, n.oid, n.xmin, {schema_membership}
-      (SELECT xmin FROM pg_publication_rel
-       WHERE prrelid = c.oid AND prpubid = (SELECT oid FROM publication))) AS capture,
+      (SELECT versions FROM members) ->> c.oid::text) AS capture,
     concat_ws(' ', c.xmin, relfilenode,
       ARRAY(SELECT xmin FROM pg_index WHERE indrelid = c.oid AND (indisprimary OR indisreplident)),
       hash_array(ARRAY(SELECT xmin FROM pg_attribute
