@@ -9,7 +9,7 @@ from unstale.cache.codecs import Codec, codec_for
 from unstale.cache.loading import Limits
 from unstale.cache.observing import Observation
 from unstale.cache.scope import depends_on
-from unstale.errors import CircuitOpenError, OverloadedError
+from unstale.errors import CircuitOpenError, OverloadedError, UnreachableNameError
 from unstale.rules.template import name
 
 __all__ = [
@@ -20,6 +20,7 @@ __all__ = [
     "Limits",
     "Observation",
     "OverloadedError",
+    "UnreachableNameError",
     "codec_for",
     "depends_on",
     "name",

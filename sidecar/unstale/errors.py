@@ -17,6 +17,10 @@ class UnavailableError(UnstaleError):
         self.service = service
 
 
+class UnreachableNameError(UnstaleError):
+    """A strict cache met a tag, or a key without tags, that nothing invalidates."""
+
+
 class OverloadedError(UnstaleError):
     """A read needed its loader, and the cache's `Limits` did not let it run."""
 

@@ -86,6 +86,7 @@ def new_cache(request, url, loop, seen):
     def make(redis=url, **options):
         # The long budget and timeout keep a busy machine from turning a hit into a miss.
         options = {"source": "bank", "observer": observe, "budget": 60, "timeout": 30} | options
+        options.setdefault("covered", ["*"])  # These tests stand in for the pipeline.
         if request.param == "sync":
             made.append(Cache(redis, **options))
         else:

@@ -34,12 +34,12 @@ def test_a_region_that_is_cut_off_keeps_the_promise_and_catches_up(
 
         def is_vouched_for(cache):
             """Only a watermark lets an entry serve a token that is younger than its load."""
-            first = cache.get("idle", loads.__next__)
+            first = cache.get("acct:summary:0", loads.__next__)
             token = cache.token()
             now_ms = int(token.partition(".")[2]) // 1000
             redis = servers[caches.index(cache)]
             eventually(lambda: int(redis.get("unstale:v1:w:bank").split()[0]) > now_ms + 100)
-            return cache.get("idle", loads.__next__, after=token, budget=600) == first
+            return cache.get("acct:summary:0", loads.__next__, after=token, budget=600) == first
 
         assert balances() == [1, 1]
         worker.process.send_signal(signal.SIGSTOP)

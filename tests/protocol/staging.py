@@ -46,6 +46,8 @@ class Stage:
         self.time_us = self.taken_at_us = 100_000_000
         """TIME and `take.lua` answer these. Every command fails if the first is None."""
         self.values, self.after_first_fetch = {}, lambda: None
+        self.covers = {}
+        """Every bucket has these sweeps for each source."""
         self.fetches, self.script_calls, self.observations = [], [], []
         self.lay_out()
 
@@ -118,6 +120,9 @@ class Stage:
             if len(self.fetches) == 1:
                 self.after_first_fetch()
             return reply
+        if verb == "HGET":
+            stored = self.covers.get(words[1])
+            return stored and json.dumps([[sweep, "a rule"] for sweep in stored]).encode()
         if verb != "EVALSHA":
             return {"SRANDMEMBER": [], "UNLINK": 0}[verb]
         sha, count, *words = words

@@ -11,6 +11,8 @@ from tests.protocol.staging import Stage, entry_of, patched
 from unstale import depends_on, resources
 from unstale.cache import clock, scope
 from unstale.cache import entry as entries
+from unstale.cache.shapes import Shapes
+from unstale.rules.sweeps import Sweep
 from unstale.store import holds, watermark
 from unstale.store.layout import Layout, bucket_of
 
@@ -151,6 +153,7 @@ def test_a_load_stores_its_entry(stage, case):
     stage.lay_out(case.get("buckets", 0))
     stage.time_us, stage.taken_at_us = case["time"], case["taken_at"]
     stage.put(key, case["values"])
+    stage.covers = case.get("covers", {})
 
     def load():
         stage.put(key, case.get("values_later", {}))
@@ -176,6 +179,13 @@ def test_a_load_stores_its_entry(stage, case):
         assert stores == [(entry_of(**fields), sorted(fields["stamps"]), keep_ms)]
     else:
         assert stores == []
+
+
+@runs("shapes")
+def test_a_cover_spells_some_names(case):
+    shapes = Shapes([Sweep(*case["cover"])])
+    spelled = [each for each in case["spells"] + case["others"] if shapes.spelling("tag", each)]
+    assert spelled == case["spells"]
 
 
 @runs("lag_waits")

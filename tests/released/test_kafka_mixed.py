@@ -13,6 +13,7 @@ from stack.daemons import eventually
 from stack.topics import Topic
 from tests.released.deployments import deployment
 from tests.released.surfaces import assert_compatible, metrics
+from unstale import Cache, UnreachableNameError
 
 BUDGET_S = 0.5
 
@@ -62,7 +63,7 @@ def test_a_watermark_keeps_an_entry_past_the_budget_and_only_until_it_stops(site
 
     def entry_kept_by_a_beat():
         """A busy machine can delay one beat beyond the budget, so the test may try again."""
-        read(key := secrets.token_hex(4), budget=BUDGET_S)
+        read(key := f"summary:{secrets.token_hex(4)}", budget=BUDGET_S)
         await_budget_from(site.now_ms())
         beat_ms = site.publish_beat()
         site.await_applied()
@@ -71,6 +72,13 @@ def test_a_watermark_keeps_an_entry_past_the_budget_and_only_until_it_stops(site
     key, last_beat_ms = eventually(entry_kept_by_a_beat, timeout_s=10)
     await_budget_from(last_beat_ms)
     assert read(key, budget=BUDGET_S) == "unvouched"
+
+
+def test_the_library_learns_the_rules_from_the_released_worker(sites, release):
+    with Cache(sites[release].redis_url, source="bank", strict=True) as cache:
+        cache.get("spelled right", int, tags=["acct:7"])
+        with pytest.raises(UnreachableNameError, match=r"'account:7'.*'acct:\*'"):
+            cache.get("spelled wrong", int, tags=["account:7"])
 
 
 def test_a_dead_letter_is_replayed_once_its_setting_is_mended(site, reader):

@@ -124,7 +124,8 @@ def test_a_dead_sentinel_is_passed_over_and_a_wrong_service_is_named(shape, unst
 
 @on_cluster
 def test_an_outer_entry_is_not_vouched_for_by_a_bucket_ahead_of_its_inner_one(shape, server):
-    store, cache = Store(shape.url, Layout()), Cache(shape.url, source="bank", clock_skew=0)
+    store = Store(shape.url, Layout())
+    cache = Cache(shape.url, source="bank", clock_skew=0, covered=["t"])
     ahead, behind = bucket_of("outer", store.buckets), bucket_of("inner", store.buckets)
     assert ahead != behind
     row = ["old"]
@@ -136,7 +137,8 @@ def test_an_outer_entry_is_not_vouched_for_by_a_bucket_ahead_of_its_inner_one(sh
     row[0], token = "new", cache.token()
     server.delete(ahead.key("t:t"))  # The invalidation has reached only one bucket.
     assert read() == "old"
-    server.set(ahead.key("w:bank"), f"{store.now_ms() + 1} 250")
+    eventually(lambda: store.now_ms() * 1000 > int(token.partition(".")[2]))
+    server.set(ahead.key("w:bank"), f"{store.now_ms()} 250")
     assert read(after=token) == "new"
 
 

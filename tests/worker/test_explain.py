@@ -7,9 +7,9 @@ import pytest
 from click.testing import CliRunner
 
 from stack.caches import calls, put
-from stack.daemons import eventually
 from stack.ports import HOST, unused_ports
 from unstale import Cache
+from unstale.cache import entry
 from unstale.commands import main
 from unstale.commands.explain import inspection
 
@@ -84,7 +84,7 @@ def test_without_files_the_announced_templates_answer(server, explain):
 
 
 def test_the_verdict_is_that_of_a_real_cache(settings, server, explain):
-    cache = Cache(settings["UNSTALE_REDIS_URL"], source="bank", version="a:1")
+    cache = Cache(settings["UNSTALE_REDIS_URL"], source="bank", version="a:1", covered=["*"])
 
     def cause(budget=60, tag="acct:7"):
         options = ["--version", "a:1", "--budget", str(budget), "--tag", tag]
@@ -98,15 +98,17 @@ def test_the_verdict_is_that_of_a_real_cache(settings, server, explain):
     cache.invalidate(patterns=["acct:*"])
     assert [cause(), cause()] == ["invalidated", None]
 
-    loaded_by = now_ms(server)
-    eventually(lambda: now_ms(server) > loaded_by + 300)
-    server.set("unstale:v1:w:bank", f"{now_ms(server) + 60_000} 250")
-    assert cause(budget=0.3) is None
-    server.set("unstale:v1:w:bank", f"{loaded_by} 250")
-    assert cause(budget=0.3) == "unvouched"
+    stored = f"unstale:v1:e:a%3A1:{KEY}"
+    older = entry.decode(server.execute_command("GET", stored, NEVER_DECODE=True))
+    older.loaded_to_us -= 100_000_000
+    server.set(stored, entry.encode(older))
+    server.set("unstale:v1:w:bank", f"{now_ms(server)} 250")
+    assert cause() is None
+    server.set("unstale:v1:w:bank", f"{now_ms(server) - 61_000} 250")
+    assert cause() == "unvouched"
 
     assert cause(tag="cust:3") == "mismatch"
-    server.set(f"unstale:v1:e:a%3A1:{KEY}", "rubbish")
+    server.set(stored, "rubbish")
     assert cause() == "corrupt"
     assert explain(KEY, "--json")["other_versions"] == ["a:1"]
 

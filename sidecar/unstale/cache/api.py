@@ -15,6 +15,7 @@ from unstale.cache.loading import Limits
 from unstale.cache.observing import Observer, Reporter
 from unstale.cache.policy import Options, Policy
 from unstale.cache.read import KeyRequest, Read
+from unstale.cache.shapes import Shapes
 from unstale.cache.signature import Signature
 from unstale.store.layout import Layout
 from unstale.store.names import Names
@@ -43,12 +44,17 @@ class BaseCache(Generic[D]):
         limits: Limits | None = None,
         observer: Observer | None = None,
         audit: float = 0.0,
+        strict: bool = False,
+        covered: Iterable[str] = (),
         **options: Unpack[Options],
     ) -> None:
         """`redis` is a URL, a redis-py client, or None to call only the loaders. It connects late.
 
         `namespace` and `tag_prefix` must be the sidecar's. `timeout` applies to a URL. `audit` is
         the share of hits that are loaded again, to find changes that no rule covers.
+
+        A name that no rule spells is logged, or with `strict` raises UnreachableNameError.
+        `covered` lists templates of the names that your own events or `invalidate` calls reach.
         """
         if isinstance(redis, str):
             try:
@@ -65,10 +71,24 @@ class BaseCache(Generic[D]):
             None if observer is None else checks.function("observer", observer)
         )
         audit = checks.number("audit", audit, 0, 1)
+        if not isinstance(strict, bool):
+            raise TypeError(f"strict must be True or False, not {type(strict).__name__}")
+        templates = checks.texts("covered", covered)
+        try:
+            declared = Shapes.of_templates(templates)
+        except ValueError as error:
+            raise ValueError(f"covered: {error}") from None
         self._driver = self._open(redis, checks.positive_seconds("timeout", timeout))
         layout = Layout(namespace.removesuffix(":"), tag_prefix)
         self._flow = Flow(
-            self._driver, layout, limits or Limits(), self._reporter, redis is not None, audit
+            self._driver,
+            layout,
+            limits or Limits(),
+            self._reporter,
+            has_redis=redis is not None,
+            audit_rate=audit,
+            covered=declared,
+            is_strict=strict,
         )
 
     def after(self, token: str | None) -> scope.Block:
@@ -158,7 +178,8 @@ class Cache(BaseCache["BlockingDriver"]):
     """Never returns a value that misses a commit which finished over `budget` before the call.
 
     Share one between threads; it survives a fork. A read may raise what its loader raises,
-    TypeError for a value that cannot be stored, and OverloadedError; never Redis's errors.
+    TypeError for a value that cannot be stored, OverloadedError, and with `strict`
+    UnreachableNameError; never Redis's errors.
     """
 
     def get(

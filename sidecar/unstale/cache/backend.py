@@ -169,6 +169,11 @@ class Backend:
         if (await self._invalidator.run_to_end(names)).forbidden:
             raise UnstaleError("Redis's ACL forbids some of the plain keys")
 
+    async def covers(self, bucket: Bucket, source: str) -> bytes | None:
+        """Returns the templates that the source last announced, or None if Redis does not say."""
+        (reply,) = await self._router.ask([(bucket.slot, ("HGET", bucket.key("covers"), source))])
+        return reply if isinstance(reply, bytes) else None
+
     async def now_us(self) -> int:
         (reply,) = await self._router.fetch([(self.buckets[0].slot, ("TIME",))])
         return wire.microseconds(reply)

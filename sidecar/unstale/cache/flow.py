@@ -16,7 +16,9 @@ from unstale.cache.loading import Limits, LoadRunner
 from unstale.cache.miss import MissHandler
 from unstale.cache.observing import Reporter, log
 from unstale.cache.policy import NO_SOURCE, Policy
+from unstale.cache.reach import Reach
 from unstale.cache.read import KeyRequest, Read
+from unstale.cache.shapes import Shapes
 from unstale.errors import UnavailableError, UnstaleError
 from unstale.store import watermark
 from unstale.store.layout import Layout
@@ -37,13 +39,17 @@ class Flow:
         layout: Layout,
         limits: Limits,
         reporter: Reporter,
+        *,
         has_redis: bool,
         audit_rate: float,
+        covered: Shapes,
+        is_strict: bool,
     ) -> None:
         self._driver, self._reporter, self._has_redis = driver, reporter, has_redis
         self._backend = Backend(driver, layout)
         runner = LoadRunner(driver, limits, reporter)
-        self._misses = MissHandler(driver, self._backend, runner, reporter)
+        reach = Reach(self._backend, reporter, covered, is_strict)
+        self._misses = MissHandler(driver, self._backend, runner, reach, reporter)
         self._audit = (
             Audit(driver, self._backend, runner, reporter, audit_rate) if audit_rate else None
         )

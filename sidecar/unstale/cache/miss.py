@@ -17,6 +17,7 @@ from unstale.cache.entry import GONE, Entry
 from unstale.cache.loading import LoadRunner, Slot
 from unstale.cache.observing import Reporter
 from unstale.cache.policy import DEFAULT_BUDGET_S
+from unstale.cache.reach import Loaded, Proof, Reach
 from unstale.cache.read import KeyRequest, Read
 from unstale.cache.scope import Load
 from unstale.errors import UnavailableError
@@ -33,14 +34,10 @@ _random = random.SystemRandom()  # Seeded programs and forks would all draw the 
 
 class MissHandler:
     def __init__(
-        self, driver: Driver, backend: Backend, runner: LoadRunner, reporter: Reporter
+        self, driver: Driver, backend: Backend, runner: LoadRunner, reach: Reach, reporter: Reporter
     ) -> None:
-        self._driver, self._backend, self._runner, self._reporter = (
-            driver,
-            backend,
-            runner,
-            reporter,
-        )
+        self._driver, self._backend, self._runner = driver, backend, runner
+        self._reach, self._reporter = reach, reporter
 
     async def fill(
         self, read: Read, requests: Sequence[KeyRequest], lock_s: float
@@ -50,6 +47,9 @@ class MissHandler:
         if read.outer and read.outer.owns_any_lock({request.lock_name for request in requests}):
             lock_s = 0  # The lock's owner is waiting for this very read.
         locked, keys = requests if lock_s else (), [request.key for request in requests]
+        for request in requests:
+            bucket = self._backend.bucket(request)
+            request.stamps |= self._reach.respelled(read, bucket, request.key, request.tags)
         slot = self._runner.slot(read, keys)
         try:
             try:
@@ -128,27 +128,37 @@ class MissHandler:
             return self._unstored(read, "inner-without-stamps")
         if found > MAX_STAMPS or found * len(requests) > _MAX_FOUND_IN_BATCH:
             return self._unstored(read, "too-many-tags")
-        buckets = list(map(self._backend.bucket, requests))
-        inherited = {bucket: Inherited.into(bucket, by_bucket) for bucket in set(buckets)}
+        before: dict[Bucket, dict[KeyRequest, dict[str, bytes]]] = defaultdict(dict)
+        for request, its in zip(requests, taken.stamps, strict=True):
+            before[self._backend.bucket(request)][request] = its
+        inherited = {bucket: Inherited.into(bucket, by_bucket) for bucket in before}
         lacking = {}
-        for bucket, its in zip(buckets, taken.stamps, strict=True):
-            foreign = inherited[bucket].foreign
-            if not (names := late_names.union(foreign.stamps if foreign else ())) <= its.keys():
+        for bucket, (_, foreign) in inherited.items():
+            respelled = self._reach.respelled(read, bucket, None, load.tags)
+            names = late_names.union(respelled, foreign.stamps if foreign else ())
+            if not all(names <= its.keys() for its in before[bucket].values()):
                 lacking[bucket] = names
         life_s = read.policy.ttl + read.policy.stale
         late = (
             await self._backend.take_late(lacking, secrets.token_hex(8), life_s) if lacking else {}
         )
+        sources = read.policy.source.union(*(each.sources for each in by_bucket.values()))
         entries = {}
-        for request, bucket, its in zip(requests, buckets, taken.stamps, strict=True):
-            value, its_late = read.results[request.key], late.get(bucket, {})
-            entry = build_entry(read, value, inherited[bucket], taken.clock, its, its_late)
-            if len(entry.payload) > MAX_VALUE_BYTES:
-                self._unstored(read, "too-large")
-            elif not read.holds.isdisjoint(entry.stamps):
-                self._unstored(read, "held")
-            else:
-                entries[request] = entry
+        for bucket, its_before in before.items():
+            its_late = late.get(bucket, {})
+            every = {request: its_late | its for request, its in its_before.items()}
+            loaded = Loaded(bucket, every, sources, load.tags, bool(load.inner), taken.clock)
+            for request, proof in (await self._reach.check(read, loaded)).items():
+                value, its = read.results[request.key], its_before[request]
+                entry = build_entry(
+                    read, value, inherited[bucket], taken.clock, its, its_late, proof
+                )
+                if len(entry.payload) > MAX_VALUE_BYTES:
+                    self._unstored(read, "too-large")
+                elif not read.holds.isdisjoint(entry.stamps):
+                    self._unstored(read, "held")
+                else:
+                    entries[request] = entry
         return entries
 
     def _unstored(self, read: Read, cause: str) -> dict[KeyRequest, Entry]:
@@ -192,6 +202,7 @@ def build_entry(
     clock: ClockReading,
     taken: Mapping[str, bytes],
     late: Mapping[str, bytes],
+    proof: Proof = Proof.SOUND,
 ) -> Entry:
     """Builds an entry. The `taken` stamps date from `clock`, before the load; `late` from after."""
     policy, terms, snapshot_us = read.policy, read.terms, read.snapshot_us
@@ -207,7 +218,8 @@ def build_entry(
         began_us=began_us,
         loaded_to_us=began_us - us(policy.lag),
         lag_us=us(policy.lag),
-        is_doubtful=any(stamps.created_us(stamp) >= began_us - terms.skew_us for stamp in unproven),
+        is_doubtful=proof is Proof.DOUBTFUL
+        or any(stamps.created_us(stamp) >= began_us - terms.skew_us for stamp in unproven),
         expires_us=0,
         identity=terms.identity,
         codec=terms.codec,
@@ -224,6 +236,7 @@ def build_entry(
     if entry.is_doubtful:  # A reader without a budget would otherwise trust it for the whole TTL.
         ttl_s = min(ttl_s, policy.budget or DEFAULT_BUDGET_S)
     entry.expires_us = clock.at_least(monotonic_us()) + us(ttl_s) if ttl_s else 0
+    entry.is_doubtful |= proof is Proof.PREMATURE  # Nobody is at fault, so it keeps its TTL.
     if inherited.own:
         _inherit(entry, inherited.own)
     if foreign:

@@ -10,7 +10,16 @@ from unstale.frequent import Frequent
 log = logging.getLogger("unstale")
 
 Kind = Literal[
-    "hit", "miss", "stale", "load", "unstored", "rejected", "redis_error", "refresh_error", "audit"
+    "hit",
+    "miss",
+    "stale",
+    "load",
+    "unstored",
+    "unreachable",
+    "rejected",
+    "redis_error",
+    "refresh_error",
+    "audit",
 ]
 
 

@@ -16,10 +16,10 @@ _NO_HOLDS: Set[str] = frozenset()
 class KeyRequest:
     """Describes one key of a read: its names within its bucket, and what Redis last said of it."""
 
-    __slots__ = ("entry_name", "header", "key", "stamps", "values")
+    __slots__ = ("entry_name", "header", "key", "stamps", "tags", "values")
 
     def __init__(self, key: str, tags: Sequence[str], version: str) -> None:
-        self.key = key
+        self.key, self.tags = key, tags
         self.entry_name = f"e:{version}:{key}"
         self.stamps = stamps.of(key, tags)
         self.header = b""

@@ -8,11 +8,11 @@ from typing import Any
 
 import re2
 
-from unstale.rules.sweeps import Sweep
+from unstale.rules.sweeps import TIME, Sweep
 from unstale.rules.template import escape_shape
 
 _TOKEN = re.compile(rb"\\(.)|\*+|.", re.DOTALL)
-_ONE_VALUE = rb"(?:[^:]*|(?:\d{4}-\d\d-\d\d[Tt])?\d\d:[0-5]\d:[0-5]\d(?:\.\d+)?[Zz]?)"
+_ONE_VALUE = f"(?:[^:]*|{TIME})".encode()
 _BYTEWISE = re2.Options()
 _BYTEWISE.encoding = re2.Options.Encoding.LATIN1
 _BYTEWISE.dot_nl = True

@@ -10,6 +10,9 @@ from typing import NamedTuple
 
 from unstale.rules.template import escape_shape
 
+TIME = r"(?:\d{4}-\d\d-\d\d[Tt])?\d\d:[0-5]\d:[0-5]\d(?:\.\d+)?[Zz]?"
+"""This regular expression matches the times that one `*` may stand for, despite their colons."""
+
 
 class Sweep(NamedTuple):
     """Reaches the names of one kind, `tag` or `key`, that have this shape and this prefix."""

@@ -94,7 +94,7 @@ def _why(cause: str, seen: Snapshot, declared: Set[str], budget_s: float) -> str
 
 def _why_unvouched(entry: Entry, seen: Snapshot) -> str:
     if entry.is_doubtful:
-        return "a stamp was taken after its load began, so no watermark vouches for it"
+        return "it is doubtful: a stamp was taken late, or no rule was known to reach it"
     oldest = []
     for source in sorted(entry.sources):
         if not source:
