@@ -29,6 +29,8 @@ class Program:
 POSTGRES = Program("PostgreSQL", "postgres", 14, ("postgresql=18",), "postgresql")
 POSTGRES_17 = Program("PostgreSQL", "postgres", 17, ("postgresql=18",), "postgresql")
 """For failover slots."""
+POSTGRES_18 = Program("PostgreSQL", "postgres", 18, ("postgresql=18",), "postgresql")
+"""For its rules about generated columns."""
 MYSQL = Program("MySQL", "mysqld", 8, ("mysql-server=9.6",), "mysql-server-core-8.0")
 MARIADB = Program("MariaDB", "mariadbd", 10, (), "mariadb-server-core mariadb-client-core")
 """conda-forge has no server. The second package holds a program that its installer calls."""

@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 
 import pytest
+import sqlalchemy as sql
 
 from unstale.beat.table import BeatTable, Target
 from unstale.commands.doctor import check_databases
@@ -55,13 +56,16 @@ def test_init_guesses_from_keys_and_passes_check_and_doctor(engine, shop, init, 
     assert f".{engine.kind}." in report["config"]["connector.class"]
     checked = unstale("check", "--json", report["connector"])
     assert (checked.returncode, "warning" in checked.stdout.replace("warnings", "")) == (0, False)
-    assert problems(report["config"], shop.admin_url) == {}
+    (said,) = problems(report["config"], shop.admin_url).values()
+    assert "orders.region ignores case" in said
+    folded = json.loads(json.dumps(report["config"]).replace("|any}", "|any|lower}"))
+    assert problems(folded, shop.admin_url) == {}
     hidden = {"skipped binlog.filters", "skipped connector.grants"}
-    assert problems(report["config"], shop.url).keys() == hidden
+    assert problems(folded, shop.url).keys() == hidden
 
 
 def test_the_beat_needs_only_its_own_grant(engine, shop, init):
-    config = init("orders")["config"]
+    config = init("customers")["config"]
     shop.execute(f"REVOKE SELECT ON {shop.name}.* FROM {shop.name}")
     table = BeatTable(Target(shop.url, f"{shop.name}.UNSTALE_BEAT", "shop"))
     for _ in range(2):
@@ -99,7 +103,7 @@ def test_doctor_names_a_child_table_exactly_if_its_cascade_is_not_logged(engine,
 
 
 def test_server_settings_are_reported_together_and_their_remedies_work(engine, shop, init):
-    config = init("orders")["config"]
+    config = init("customers")["config"]
     own = {"mysql": "binlog_row_value_options = PARTIAL_JSON", "mariadb": "log_bin_compress = ON"}
     for setting in (
         own[engine.kind],
@@ -138,6 +142,7 @@ def test_mistakes_of_the_connector_are_reported_together(engine, shop, init):
     expected = {
         "error rule.table": ["nearest table is", ".customers"],
         "error rule.column": ["nearest column is client_id"],
+        "warning rule.column": ["ignores case"],
         "error connector.capture": ["not capture", "truncate", "schema changes", "own", "history"],
         "error connector.grants": ["GRANT REPLICATION SLAVE, RELOAD ON *.* TO `cdc`@`%`"],
         "warning beat.table": ["no row for shop"],
@@ -164,3 +169,23 @@ def test_a_bad_url_or_table_is_one_line(engine, shop, unstale):
         done = unstale("init", table, "--database-url", url)
         (line,) = done.stderr.splitlines()
         assert (done.returncode, problem in line, "hunter2" in line) == (status, True, False)
+
+
+def test_an_xa_transaction_is_logged_before_it_is_visible_and_is_reported(engine, shop, init):
+    """This comes last, because the server keeps its count of XA transactions."""
+    config = init("customers")["config"]
+    change = "XA START 'x'; UPDATE customers SET name = '{}' WHERE id = 1; XA END 'x'"
+    shop.execute(f"{change.format('Mill')}; XA COMMIT 'x' ONE PHASE; FLUSH BINARY LOGS")
+    assert "warning binlog.xa" not in problems(config, shop.url)
+
+    connection = sql.create_engine(shop.admin_url.replace("://", "+pymysql://")).raw_connection()
+    try:
+        for statement in f"{change.format('Forge')}; XA PREPARE 'x'".split("; "):
+            connection.cursor().execute(statement)
+        events = shop.execute(f"SHOW BINLOG EVENTS IN '{shop.execute('SHOW BINARY LOGS')[-1][0]}'")
+        assert any(event[2].startswith("Update_rows") for event in events)
+        assert shop.execute("SELECT name FROM customers WHERE id = 1") == [("Mill",)]
+    finally:
+        connection.cursor().execute("XA COMMIT 'x'")
+        connection.invalidate()
+    assert "1 prepared" in problems(config, shop.url)["warning binlog.xa"]

@@ -58,6 +58,11 @@ def test_init_its_sql_and_apply_keep_a_cache_true(
     )
     assert (done.returncode, done.stderr) == (0, "")
     shop.execute((tmp_path / f"new/{source}.sql").read_text())
+    file = tmp_path / f"new/{source}.json"
+    config = json.loads(file.read_text())["config"]
+    # Each row's own tag also serves as a key, which init leaves to its user.
+    keys = {k[:-4] + "keys": v.split(",")[0] for k, v in config.items() if k.endswith(".tags")}
+    file.write_text(json.dumps({"name": source, "config": config | keys}))
     applied = unstale("apply", "new")
     assert applied.returncode == 0, applied.stdout + applied.stderr
     sidecar = start_worker([*UNSTALE, "run"], connectors="new", database_url=shop.url)

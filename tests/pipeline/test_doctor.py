@@ -53,7 +53,8 @@ def errors(found):
     return {check for check, status in found if status == "error"}
 
 
-def test_the_demo_passes(start_connector, server, doctor):
+def test_the_demo_passes(start_connector, server, topic, doctor):
+    topic.create()
     start_connector()
     status, found = doctor()
     assert (status, errors(found)) == (0, set())
@@ -61,6 +62,7 @@ def test_the_demo_passes(start_connector, server, doctor):
         *("plugin.transform", "plugin.debezium", "database.wal_level", "rule.table", "rule.column"),
         *("table.identity", "publication.tables", "publication.operations", "publication.filters"),
         *("slot.state", "slot.wal", "beat.table", "topic.offsets", "clock.skew"),
+        *("table.writable", "topic.write"),
         *("redis.version", "redis.eviction", "redis.ttl"),
     }
 

@@ -42,7 +42,7 @@ def shop(stack, database):
     database.execute(f"DROP ROLE {name}")
 
 
-def test_init_its_sql_and_apply_reach_a_deleted_key(
+def test_init_its_sql_and_apply_reach_tagged_keys_and_no_others(
     shop, stack, connect, server, topic, start_worker, unstale, tmp_path
 ):
     tables = ("customers", "orders", f"Sales.{ODD}", "notes")
@@ -65,14 +65,18 @@ def test_init_its_sql_and_apply_reach_a_deleted_key(
         assert applied.returncode == 0, applied.stderr
         connectors.await_streaming(stack.ports.settings, "unstale_bank")
         caches.await_applied(server, topic)
-        caches.put(server, "orders:7:eu", "orders:8:eu", f"Sales.{ODD}:1")
+        server.set("orders:7:eu", "the only copy")
+        for name in ("orders:7:eu", "orders:8:eu", f"Sales.{ODD}:1"):
+            caches.put(server, f"of {name}", tags=[name])
         caches.put(server, "old-customer", tags=["customers:1"])
         caches.put(server, "all-notes", tags=["notes:all"])
         shop.owner.execute("UPDATE orders SET customer_id = 2")
         shop.owner.execute(f"""INSERT INTO "Sales"."{ODD}" VALUES (1, 'eu', 7)""")
         shop.owner.execute("INSERT INTO notes VALUES ('x'); DELETE FROM notes")
-        caches.await_gone(server, "orders:7:eu", "old-customer", f"Sales.{ODD}:1", "all-notes")
-        assert server.exists("orders:8:eu")
+        caches.await_gone(
+            server, "of orders:7:eu", "old-customer", f"of Sales.{ODD}:1", "all-notes"
+        )
+        assert server.exists("of orders:8:eu", "orders:7:eu") == 2
 
         examined = unstale("doctor", UNSTALE_DATABASE_URL=shop.url)
         assert examined.returncode == 0, examined.stdout
@@ -86,15 +90,12 @@ def test_templates_come_from_keys_and_no_file_is_overwritten(shop, unstale, tmp_
     tables = ("ORDERS", f'"Sales"."{ODD}"', "notes", "readings", "tag")
     done = unstale("init", *tables, "--json", "--database-url", shop.url)
     report = json.loads(done.stdout)
-    assert [(rule["tags"], rule["keys"]) for rule in report["rules"]] == [
-        (["orders:{id}:{region|any}", "customers:{customer_id}"], ["orders:{id}:{region|any}"]),
-        (
-            [f"Sales.{ODD}:{{Line No}}", "orders:{Order}:{Region|any}"],
-            [f"Sales.{ODD}:{{Line No}}"],
-        ),
-        (["notes:all"], []),
-        (["readings:all"], []),
-        (["public.tag:{id}"], ["public.tag:{id}"]),
+    assert [rule["tags"] for rule in report["rules"]] == [
+        ["orders:{id}:{region|any}", "customers:{customer_id}"],
+        [f"Sales.{ODD}:{{Line No}}", "orders:{Order}:{Region|any}"],
+        ["notes:all"],
+        ["readings:all"],
+        ["public.tag:{id}"],
     ]
     assert "no primary key" in report["warnings"][0]
     connector, script = tmp_path / report["connector"], tmp_path / report["sql"]

@@ -5,10 +5,13 @@ import pytest
 from kafka import TopicPartition
 
 from stack.certificates import Authority
+from stack.connectors import like_the_demo
 from stack.daemons import eventually
 from stack.ports import HOST
 from stack.secured import PASSWORD
 from unstale import settings
+from unstale.commands.doctor import kafka as doctor
+from unstale.connectors import Connector
 from unstale.errors import UnavailableError
 from unstale.kafka.clients import Clients
 from unstale.kafka.consumer import KafkaSource
@@ -168,6 +171,22 @@ def test_a_topics_settings_are_shown_only_with_doctors_acls(topic, sasl, grant, 
     assert eventually(lambda: read_topics(access(sasl), [topic.name]))[topic.name].settings == {}
     grant(topic.name, "doctor")
     assert eventually(lambda: read_topics(access(sasl), [topic.name])[topic.name].settings)
+
+
+def test_doctor_names_the_missing_right_to_write_and_writes_nothing(
+    topic, sasl, grant, access, secured
+):
+    def said():
+        findings = doctor.examine(access(sasl), streams, topic.name, "connect-offsets")
+        return {each.status: each.remedy for each in findings if each.check == "topic.write"}
+
+    topic.create()
+    streams = Connector.without_file(like_the_demo(topic.name, {})).transforms
+    grant(topic.name, "doctor")
+    assert f"Write on the topic {topic.name}" in eventually(said)["warning"]
+    secured.allow(topic.name, ("Write", "topic", topic.name))
+    eventually(lambda: "ok" in said())
+    assert topic.end() == 0
 
 
 def test_a_scram_name_may_hold_commas_and_equal_signs(secured, sasl, access):

@@ -16,6 +16,7 @@ from unstale.commands.doctor.postgres import (
 )
 from unstale.commands.doctor.redis import Server, check_redis
 from unstale.commands.doctor.tables import check_tables
+from unstale.commands.doctor.writable import check_writable
 from unstale.connectors import Connector
 from unstale.databases import mysql
 from unstale.databases.catalog import (
@@ -177,6 +178,25 @@ def test_a_mysql_server_must_log_every_change_and_keep_it(variables, expected):
 def test_a_ruled_tables_database_must_be_logged(only, never, is_logged):
     server = mysql.Facts(catalog(ORDERS), {}, BinlogFilters(only, never))
     assert ("error binlog.filters" not in problems(check_reader(stream(), server))) == is_logged
+
+
+@pytest.mark.parametrize(
+    ("table", "sends_generated", "expected"),
+    [
+        ({"identity": "f"}, None, ["warning table.writable"]),
+        ({"identity": "f"}, False, ["error table.writable"]),
+        ({"identity_columns": ["twice"]}, False, ["error table.writable"]),
+        ({"identity_columns": []}, True, ["error table.writable"]),
+        ({}, None, []),
+    ],
+)
+def test_a_generated_column_in_the_identity_is_a_warning_before_postgres_18(
+    table, sends_generated, expected
+):
+    columns = COLUMNS | {"twice": Column("int8", is_generated=True)}
+    publication = Publication({ORDERS.name: PublishedTable()}, sends_generated=sends_generated)
+    database = Facts(catalog(replace(ORDERS, columns=columns, **table)), {"other": publication})
+    assert problems(check_writable(stream(), database)) == expected
 
 
 def test_no_beat_table_is_a_warning_and_no_logical_log_an_error():

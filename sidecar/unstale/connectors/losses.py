@@ -272,7 +272,7 @@ def weak_identity(table: Table, consequence: str) -> Loss:
     what = f"{table.name}, a partition of {table.ancestors[-1]}," if table.ancestors else table.name
     return Loss(
         f"{what} has REPLICA IDENTITY {_IDENTITIES[table.identity]}{consequence}",
-        f"ALTER TABLE {table.name.quoted} REPLICA IDENTITY FULL",
+        table.identity_remedy,
     )
 
 

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 OPERATIONS = {"c": "insert", "u": "update", "d": "delete", "t": "truncate"}
 """Maps Debezium's letter for each operation to its name in SQL."""
+SENDS_GENERATED = "publish_generated_columns = stored"
 
 _UNSPELLABLE = (
     *("float4", "float8", "float", "double"),
@@ -70,6 +71,11 @@ class Column:
     scale: int | None = None
     """This counts the digits after the point, of a decimal or of a time's seconds."""
     is_unsigned: bool = False
+    is_virtual: bool = False
+    """A virtual column is generated when it is read, so PostgreSQL can never publish it."""
+    is_converted: bool = True
+    """Debezium leaves a column out of its records if it does not know the type."""
+    ignores_case: bool = False
 
     @property
     def obstacle(self) -> str | None:
@@ -78,6 +84,8 @@ class Column:
             return "is generated, so the log lacks it"
         if self.type in _UNSPELLABLE or self.category in _ARRAY_OR_GEOMETRIC:
             return f"has the type {self.type}, which has no spelling in a name"
+        if not self.is_converted:
+            return f"has the type {self.type}, which Debezium does not convert"
         return None
 
 
@@ -106,6 +114,16 @@ class Table:
     is_logged: bool = True
     cascades: Sequence[Cascade] = ()
     """Only MySQL and MariaDB report these, because their log may lack the effects."""
+
+    @property
+    def identity_remedy(self) -> str:
+        """Says how to log whole old rows, without making PostgreSQL refuse the table's updates."""
+        full = f"ALTER TABLE {self.name.quoted} REPLICA IDENTITY FULL"
+        if virtual := [name for name, column in self.columns.items() if column.is_virtual]:
+            return f"replace the virtual {', '.join(virtual)} with a stored column; then {full}"
+        if any(column.is_generated for column in self.columns.values()):
+            return f"from PostgreSQL 18, set {SENDS_GENERATED} on its publications; then {full}"
+        return full
 
 
 @dataclass(frozen=True)
@@ -153,6 +171,8 @@ class Publication:
     """Each key is the name under which the changes of a described table are sent."""
     operations: Collection[str] = tuple(OPERATIONS.values())
     is_via_root: bool = False
+    sends_generated: bool | None = None
+    """Says whether stored generated columns are sent. It is None before PostgreSQL 18."""
 
 
 class BinlogFilters(NamedTuple):

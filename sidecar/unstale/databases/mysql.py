@@ -30,7 +30,7 @@ WHERE table_type IN ('BASE TABLE', 'SYSTEM VERSIONED')
   AND table_schema NOT IN ('mysql', 'sys', 'performance_schema', 'information_schema')"""
 _COLUMNS = """
 SELECT table_name, column_name, data_type, column_type, is_nullable, numeric_precision,
-  coalesce(numeric_scale, datetime_precision)
+  coalesce(numeric_scale, datetime_precision), collation_name
 FROM information_schema.columns
 WHERE table_schema = :schema AND table_name = :table ORDER BY ordinal_position"""
 
@@ -45,11 +45,13 @@ LOG_VARIABLES = {
 
 _TIMES = ("date", "datetime", "timestamp", "time")
 _SHAPES = ("point", "linestring", "polygon", "collection")
+_UNCONVERTED = ("inet4", "inet6")
 _PASSIVE = ("RESTRICT", "NO ACTION")
 
 _ABSENT = (1049, 1146)
 _READ_ONLY = (1290, 1792, 1836)
 _BAD_SYNTAX = 1064
+_NO_XA_RECOVER_ADMIN = 1401
 _GRANT = re.compile(r"GRANT (.+?) ON (\S.*?) TO ", re.DOTALL)
 
 
@@ -124,6 +126,16 @@ def read_own_account(connection: sql.Connection) -> tuple[str, str]:
     return user, host
 
 
+def count_xa_prepares(connection: sql.Connection) -> int:
+    """Counts the XA transactions prepared since the server started, or at least those that wait."""
+    (_, count), *_ = _rows(connection, "SHOW GLOBAL STATUS LIKE 'Com_xa_prepare'")
+    try:  # A prepared transaction outlasts a restart, and the counter does not.
+        return int(count) or len(_rows(connection, "XA RECOVER"))
+    except DBAPIError as error:
+        _expect(error, (_NO_XA_RECOVER_ADMIN, *MYSQL_DENIED))
+        return 0
+
+
 def account_name(user: str, host: str) -> str:
     return f"{backtick(user)}@{backtick(host)}"
 
@@ -182,7 +194,12 @@ def _table(
 
 
 def _column(
-    kind: str, declared: str, nullable: str, precision: int | None, scale: int | None
+    kind: str,
+    declared: str,
+    nullable: str,
+    precision: int | None,
+    scale: int | None,
+    collation: str | None,
 ) -> Column:
     """No column counts as generated, because the log has their values too."""
     return Column(
@@ -192,6 +209,8 @@ def _column(
         precision=precision,
         scale=scale,
         is_unsigned="unsigned" in declared,
+        is_converted=kind not in _UNCONVERTED,
+        ignores_case=(collation or "").endswith("_ci"),
     )
 
 

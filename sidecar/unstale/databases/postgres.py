@@ -31,11 +31,16 @@ ORDER BY 2, 3"""
 _DETAILS = """
 SELECT c.oid::bigint AS id, relkind = 'p' AS is_partitioned, relpersistence = 'p' AS is_logged,
   relreplident::text AS identity,
-  (SELECT json_agg(json_build_array(attnum, attname, coalesce(base.typname, t.typname),
-                                    t.typcategory, attgenerated <> '', attnotnull,
-                                    greatest(atttypmod, t.typtypmod)) ORDER BY attnum)
-   FROM pg_attribute JOIN pg_type t ON t.oid = atttypid
-   LEFT JOIN pg_type base ON base.oid = t.typbasetype
+  (SELECT json_agg(json_build_array(attnum, attname, typname, typcategory, attgenerated, attnotnull,
+                                    typmod, collisdeterministic IS FALSE) ORDER BY attnum)
+   FROM pg_attribute LEFT JOIN pg_collation k ON k.oid = attcollation, LATERAL (
+     -- A domain may be over another domain.
+     WITH RECURSIVE chain (id, typmod) AS (
+       SELECT atttypid, atttypmod UNION ALL
+       SELECT typbasetype, greatest(typmod, typtypmod) FROM chain JOIN pg_type t ON t.oid = id
+       WHERE typtype = 'd')
+     SELECT typname, typcategory, typmod FROM chain JOIN pg_type t ON t.oid = id
+     WHERE typtype <> 'd') AS base
    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns,
   (SELECT conkey FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p') AS primary_key,
   (SELECT (indkey::int2[])[0 : indnkeyatts - 1] FROM pg_index
@@ -80,6 +85,16 @@ SELECT has_schema_privilege(n.oid, 'USAGE') AND has_table_privilege(c.oid, 'SELE
        has_any_column_privilege(c.oid, 'UPDATE')
 FROM pg_class c JOIN pg_namespace n ON n.oid = relnamespace
 WHERE nspname = :schema AND relname = :table"""
+
+# Debezium's PostgresValueConverter knows these, enums, and the types that no name can spell.
+_CONVERTED = (
+    *("bool", "int2", "int4", "int8", "oid", "numeric", "money", "uuid", "bytea"),
+    *("text", "varchar", "bpchar", "char", "name", "json", "jsonb", "xml", "tsvector"),
+    *("date", "time", "timetz", "timestamp", "timestamptz", "inet", "cidr", "macaddr", "macaddr8"),
+    *("int4range", "int8range", "numrange", "daterange", "tsrange", "tstzrange"),
+    *("citext", "hstore", "ltree", "isbn"),
+)
+_ENUM = "E"
 
 
 @dataclass(frozen=True)
@@ -177,6 +192,10 @@ def read_own_user(connection: sql.Connection) -> str:
     return str(connection.exec_driver_sql("SELECT session_user").scalar_one())
 
 
+def read_publication_names(connection: sql.Connection) -> Sequence[str]:
+    return connection.exec_driver_sql("SELECT pubname FROM pg_publication").scalars().all()
+
+
 def read_roles(connection: sql.Connection) -> Sequence[str]:
     return connection.exec_driver_sql("SELECT rolname FROM pg_roles").scalars().all()
 
@@ -186,14 +205,27 @@ def read_clock_s(connection: sql.Connection) -> float:
     return float(connection.exec_driver_sql(now).scalar_one())
 
 
-def _column(kind: str, category: str, is_generated: bool, is_required: bool, typmod: int) -> Column:
+def _column(
+    kind: str, category: str, generated: str, is_required: bool, typmod: int, is_loose: bool
+) -> Column:
+    """A loose collation, which PostgreSQL calls nondeterministic, takes unlike texts for equal."""
     precision = scale = None
     if kind in ("timestamp", "time"):
         scale = 6 if typmod < 0 else typmod
     elif kind == "numeric" and typmod >= 0:
         # Past an offset of 4, the high half is the precision and 11 signed bits are the scale.
         precision, scale = (typmod - 4) >> 16, (((typmod - 4) & 0x7FF) ^ 0x400) - 0x400
-    return Column(kind, category, is_generated, is_required, precision, scale)
+    return Column(
+        kind,
+        category,
+        is_generated=bool(generated),
+        is_required=is_required,
+        precision=precision,
+        scale=scale,
+        is_virtual=generated == "v",
+        is_converted=kind in _CONVERTED or category == _ENUM,
+        ignores_case=is_loose or kind == "citext",
+    )
 
 
 def _table(
@@ -228,6 +260,7 @@ def read_publications(
             _members(connection, catalog, row),
             [operation for operation in OPERATIONS.values() if row.get(f"pub{operation}")],
             bool(row.get("pubviaroot")),
+            row["pubgencols"] == "s" if "pubgencols" in row else None,
         )
         for row in connection.execute(sql.text(_PUBLICATIONS), {"names": [*names]}).scalars().all()
     }

@@ -14,6 +14,7 @@ from unstale.errors import UnavailableError
 from unstale.kafka.clients import Clients, close_clients, find_topic, poll_size
 
 _POLL_MS, _QUIET_S, _STALLED_S = 200, 3, 30
+_RIGHTS = "authorized_operations"
 _SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
 
 Spans = Mapping[int, range]
@@ -153,6 +154,8 @@ class TopicFacts:
     in_sync: int
     settings: Mapping[str, str]
     """This is empty if Kafka does not show the settings to this account."""
+    may_write: bool | None = None
+    """Says whether this account may write to the topic. It is None if the broker does not say."""
 
 
 def read_topics(access: KafkaAccess, names: Collection[str]) -> dict[str, TopicFacts]:
@@ -165,6 +168,7 @@ def read_topics(access: KafkaAccess, names: Collection[str]) -> dict[str, TopicF
                 replicas=min(len(each["replica_nodes"]) for each in partitions),
                 in_sync=min(len(each["isr_nodes"]) for each in partitions),
                 settings=_settings(admin, topic["name"]),
+                may_write="WRITE" in rights if (rights := topic.get(_RIGHTS)) else None,
             )
             for topic in admin.describe_topics(sorted(names))
             if (partitions := topic["partitions"])

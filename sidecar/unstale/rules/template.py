@@ -64,6 +64,7 @@ class Placeholder:
             raise ValueError(
                 f"{{{body}}} names no column; write {{column}}, {{column|filter}} or {{@schema}}"
             )
+        self.folds_case = any(word.lower() in ("lower", "upper") for word in filters)
         self._raw = self._any = False
         self._filters: list[_Filter] = []
         for word in filters:

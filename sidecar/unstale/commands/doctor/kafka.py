@@ -29,9 +29,14 @@ def examine(
 ) -> Iterator[Finding]:
     uses = _topics_in_use(streams, events_topic, offsets_topic)
     try:
-        yield from check_topics(uses, read_topics(access, uses.names))
+        topics = read_topics(access, uses.names)
     except UnstaleError as error:
         yield unreachable("kafka", error, "UNSTALE_KAFKA")
+        return
+    yield from check_topics(uses, topics)
+    written = {stream.destination[0] for stream in streams if stream.destination}
+    for name in sorted(written & topics.keys()):
+        yield _write(Check("topic.write", name), topics[name])
 
 
 def _topics_in_use(streams: Sequence[Stream], events_topic: str, offsets_topic: str) -> TopicsInUse:
@@ -83,6 +88,20 @@ def _events(check: Check, topic: TopicFacts, partition: int) -> Iterator[Finding
             f"has no partition {partition}, so a connector blocks while it reports RUNNING",
             f"raise it to {partition + 1} partitions, or change the transform's partition",
         )
+
+
+def _write(check: Check, topic: TopicFacts) -> Finding:
+    """The broker lists an account's rights with the topic, so nothing has to be written."""
+    grant = f"grant the sidecar's account Write on the topic {check.subject}"
+    if topic.may_write is None:
+        return check.skipped("the broker does not list this account's rights", grant)
+    if topic.may_write:
+        return check.ok("this account may write to it")
+    return check.warning(
+        "this account lacks Write; if it is the sidecar's, a migration of one table invalidates "
+        "its whole source, and a table that does not flow stops the source's watermark",
+        grant,
+    )
 
 
 def _offsets(check: Check, topic: TopicFacts) -> Finding:

@@ -17,6 +17,7 @@ from unstale.databases.mysql import (
     Account,
     Facts,
     connector_class,
+    count_xa_prepares,
     is_mariadb,
     logs_cascades,
     read_clock_s,
@@ -45,9 +46,10 @@ def examine(
     with read_only(url) as connection:
         users = {stream.connector.text("database.user") for stream in streams}
         facts = read_facts(connection, *table_spellings(streams), users)
-        place = address(connection.engine.url)
+        place, prepares = address(connection.engine.url), count_xa_prepares(connection)
         clocks[place] = measure_clock(lambda: read_clock_s(connection))
     yield from check_binlog(place, facts.variables)
+    yield check_xa(place, prepares)
     for stream in streams:
         yield from check_reader(stream, facts)
 
@@ -61,6 +63,19 @@ def check_binlog(place: str, variables: Variables) -> Iterator[Finding]:
             yield from check.or_ok(check.errors(unfit), f"{variable} is {value}")
     yield _retention(Check("binlog.retention", place), variables)
     yield from _semi_sync(Check("binlog.semi_sync", place), variables)
+
+
+def check_xa(place: str, prepares: int) -> Finding:
+    """It only warns, because the server does not say which tables those transactions changed."""
+    check = Check("binlog.xa", place)
+    if not prepares:
+        return check.ok("no XA transaction was prepared since the server started")
+    return check.warning(
+        f"this server runs XA transactions ({prepares:,} prepared so far); their rows are sent at "
+        "PREPARE, so a loader may cache the old row if COMMIT comes more than settle later",
+        "keep XA off the ruled tables, or set UNSTALE_SETTLE above the longest wait for a COMMIT "
+        "and purge after recovering a transaction",
+    )
 
 
 def check_cascades(subject: str, variables: Variables, tables: Iterable[Table]) -> list[Finding]:

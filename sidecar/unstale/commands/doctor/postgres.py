@@ -10,11 +10,18 @@ from unstale.commands.doctor.tables import (
     ruled_tables,
     table_spellings,
 )
+from unstale.commands.doctor.writable import check_writable
 from unstale.connectors import Connector, Stream, capture, losses
 from unstale.connectors.losses import existing
 from unstale.databases.catalog import OPERATIONS, Catalog, Name, Publication, Table
 from unstale.databases.engine import address, read_only
-from unstale.databases.postgres import Facts, Standbys, read_clock_s, read_facts
+from unstale.databases.postgres import (
+    Facts,
+    Standbys,
+    read_clock_s,
+    read_facts,
+    read_publication_names,
+)
 from unstale.rules.rule import Rule
 
 _MAX_RETAINED_BYTES = 2**30
@@ -28,6 +35,7 @@ def examine(
     """Adds the database's clock to `clocks`. Raises InputError or UnavailableError."""
     with read_only(url) as connection:
         publications = {stream.connector.publication for stream in streams}
+        publications.update(read_publication_names(connection))  # Any may make a table read-only.
         facts = read_facts(connection, *table_spellings(streams), publications)
         place, database = address(connection.engine.url), facts.catalog.database
         clocks[place] = measure_clock(lambda: read_clock_s(connection))
@@ -39,6 +47,7 @@ def examine(
             yield Check("database.checked", connector.name).skipped(reason, set_url(stream.source))
             continue
         yield from check_tables(stream, facts.catalog)
+        yield from check_writable(stream, facts)
         yield from check_publication(stream, facts)
         yield from check_slot(connector, facts)
         yield from check_standby(connector, facts)
@@ -227,6 +236,3 @@ def _column_list(
         problem = f"the column list of {table.name} lacks {', '.join(sorted(ruled))}"
         cost = " and ".join(sorted({costs[c] for c in costs if ruled & existing(table, [c])}))
         yield check.error(f"{problem}, so {cost}", remedy)
-    elif left_out and table.identity == "f":
-        cost = "with REPLICA IDENTITY FULL, PostgreSQL then refuses its updates and deletes"
-        yield check.error(f"{table.name} has a column list; {cost}", remedy)

@@ -105,7 +105,18 @@ def _columns(check: Check, stream: Stream, rule: Rule, table: Table) -> Iterator
             )
         else:
             yield from check.errors(losses.rewritten(stream.connector, table.name, found))
+            if table.columns[found].ignores_case and _keeps_case(rule, column):
+                yield check.warning(
+                    f"{table.name}.{found} ignores case and names do not, so what a lookup of eu "
+                    "caches is not invalidated when the row EU changes",
+                    f"write {{{column}|lower}} in the rule, and lower the case in the application",
+                )
     yield from check.errors(losses.hidden_updates(stream.connector, rule, table))
+
+
+def _keeps_case(rule: Rule, column: str) -> bool:
+    placeholders = (each for template in rule.templates for each in template.placeholders)
+    return any(each.column == column and not each.folds_case for each in placeholders)
 
 
 def _obstacle(rule: Rule, name: str, column: Column) -> str | None:

@@ -84,8 +84,7 @@ def init(
     _create(dict(zip((connector, script), texts, strict=True)))
     if as_json:
         rules = [
-            {"table": str(name), "tags": guess.tags, "keys": guess.keys}
-            for name, guess in guesses.items()
+            {"table": str(name), "tags": each.tags, "keys": []} for name, each in guesses.items()
         ]
         paths = {"connector": str(connector), "sql": str(script)}
         say_json({"v": 1, "source": made.name, **paths, "rules": rules, "warnings": notes})
@@ -94,10 +93,9 @@ def init(
         warn(note)
     say(f"Wrote {connector} and {script}.")
     for name, guess in guesses.items():
-        keys = f"; key {', '.join(guess.keys)}" if guess.keys else ""
-        say(f"  {name}: tags {', '.join(guess.tags)}{keys}")
+        say(f"  {name}: tags {', '.join(guess.tags)}")
     say("Next:")
-    say("  1. Edit the templates to spell the names that your cache uses.")
+    say("  1. Edit the tags to spell your cache's names, and add keys to delete plain keys.")
     say(f"  2. Have {script} run in the database {made.database}.")
     say(f"  3. Let Connect find the password of {made.user} at {made.password}.")
     say(f"  4. unstale apply {shlex.quote(str(connector))}")

@@ -62,6 +62,7 @@ class Draft:
 
     source: Source
     tables: Sequence[Table]
+    """Each has the replica identity that it will have after the SQL."""
     home_schema: str
     """Cache names leave this schema out."""
     settings: Mapping[str, str]
@@ -132,8 +133,6 @@ def _rules(guesses: Mapping[Name, Guess], types: Mapping[Name, str]) -> dict[str
     for rule, name in rules.items():
         settings[f"rules.{rule}.table"] = str(name)
         settings[f"rules.{rule}.tags"] = ",".join(guesses[name].tags)
-        if guesses[name].keys:
-            settings[f"rules.{rule}.keys"] = ",".join(guesses[name].keys)
         if types.get(name):
             settings[f"rules.{rule}.types"] = types[name]
     return settings

@@ -6,7 +6,7 @@ from collections.abc import Collection
 
 import sqlalchemy as sql
 
-from unstale.commands.doctor.mysql import check_binlog, check_cascades
+from unstale.commands.doctor.mysql import check_binlog, check_cascades, check_xa
 from unstale.commands.init.connector import Draft, Request, Source, as_notes, expressions
 from unstale.commands.init.tables import choose, is_among
 from unstale.databases import mysql
@@ -40,7 +40,8 @@ def draft(connection: sql.Connection, request: Request) -> Draft:
         # By default, values from 2^63 turn negative.
         "bigint.unsigned.handling.mode": "precise",
     }
-    notes = as_notes([*check_binlog("", variables), *check_cascades("", variables, tables)])
+    xa = check_xa("", mysql.count_xa_prepares(connection))
+    notes = as_notes([*check_binlog("", variables), xa, *check_cascades("", variables, tables)])
     if any(key.startswith("ssl") for key in url.query):
         notes.append("the URL has TLS settings; give the connector its own database.ssl.mode")
     has_wildcards = variables.get("partial_revokes") != "ON"

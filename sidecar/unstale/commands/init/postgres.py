@@ -1,17 +1,28 @@
 """Drafts the connector's settings and the SQL for a PostgreSQL database."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from textwrap import indent
 
 import sqlalchemy as sql
 
 from unstale.commands.doctor.findings import Check
 from unstale.commands.doctor.postgres import check_awaited
+from unstale.commands.doctor.writable import blockers, upgrade_blockers
 from unstale.commands.init.connector import Draft, Request, Source, as_notes, word
 from unstale.commands.init.tables import choose, is_among
 from unstale.databases import postgres
-from unstale.databases.catalog import Name, Table, quote
+from unstale.databases.catalog import (
+    SENDS_GENERATED,
+    Catalog,
+    Name,
+    Publication,
+    PublishedTable,
+    Table,
+    quote,
+)
 from unstale.databases.engine import port
+from unstale.errors import InputError
 
 _MAX_IDENTIFIER = 63
 
@@ -34,7 +45,12 @@ def draft(connection: sql.Connection, request: Request) -> Draft:
         # The SQL makes the publication. To do so, the connector would have to own the tables.
         "publication.autocreate.mode": "disabled",
     }
-    notes = []
+    others = set(postgres.read_publication_names(connection)) - {slot}
+    publications = postgres.read_publications(connection, found, others)
+    is_from_18 = (connection.dialect.server_version_info or ()) >= (18,)
+    members = dict.fromkeys((table.name for table in tables), PublishedTable())
+    publications[slot] = Publication(members, sends_generated=is_from_18 or None)
+    tables, notes = _with_identities(found, tables, publications)
     if found.wal_level != "logical":
         notes.append(f"wal_level is {found.wal_level}; set it to logical and restart PostgreSQL")
     if source.user not in roles:
@@ -50,16 +66,51 @@ def draft(connection: sql.Connection, request: Request) -> Draft:
         settings["slot.failover"] = "true"
         # The SQL leaves this out, since it delays every failover slot of the server.
         notes += as_notes(check_awaited(Check("slot.standby", ""), standbys))
-    return Draft(source, tables, "public", settings, _script(source, slot, tables, own_user), notes)
+    script = _script(source, slot, tables, own_user, sends_generated=is_from_18)
+    return Draft(source, tables, "public", settings, script, notes)
 
 
-def _script(source: Source, slot: str, tables: Sequence[Table], sidecar_user: str) -> str:
+def _with_identities(
+    catalog: Catalog, tables: Sequence[Table], publications: Mapping[str, Publication]
+) -> tuple[list[Table], list[str]]:
+    """Gives each table the identity FULL, unless PostgreSQL would then refuse its updates.
+
+    It also returns notes. It raises InputError if a table's present identity would not do either.
+    """
+    planned, problems = [], []
+    notes: list[str] = []
+    for table in tables:
+        leaves = catalog.leaves(table) or [table]
+        full = [replace(each, identity="f") for each in leaves]
+        if not (in_the_way := [one for each in full for one in blockers(each, publications)]):
+            planned.append(replace(table, identity="f"))
+            notes += ("; ".join(each) for each in upgrade_blockers(planned[-1], publications))
+            continue
+        problem, remedy = in_the_way[0]
+        if any(any(blockers(each, publications)) for each in leaves):
+            instead = "or give it a primary key and REPLICA IDENTITY DEFAULT"
+            problems.append(f"{table.name}: cannot be published, as {problem}; {remedy}, {instead}")
+        else:
+            logged = [c for c in table.primary_key if all(c in t.identity_columns for t in leaves)]
+            planned.append(replace(table, identity="d", identity_columns=logged))
+            notes.append(f"{table.name} keeps its identity, as {problem}; to get FULL, {remedy}")
+    if problems:
+        raise InputError("\n".join(problems))
+    return planned, notes
+
+
+def _script(
+    source: Source, slot: str, tables: Sequence[Table], sidecar_user: str, *, sends_generated: bool
+) -> str:
     beat, user, publication = source.beat.quoted, source.user, quote(slot)
     names = [*(table.name for table in tables), source.beat]
     schemas = ", ".join(map(quote, dict.fromkeys(name.schema for name in names)))
     options = "publish = 'insert, update, delete, truncate'"
     if any(table.is_partitioned for table in tables):
         options += ", publish_via_partition_root = true"
+    if sends_generated:
+        options += f", {SENDS_GENERATED}"
+    whole = [table for table in tables if table.identity == "f"]
     lines = [
         f"-- Prepares the connector's database for the unstale source {source.name}.",
         "-- Run it as a superuser. It is safe to repeat. The server needs wal_level = logical.",
@@ -88,8 +139,10 @@ def _script(source: Source, slot: str, tables: Sequence[Table], sidecar_user: st
         ),
         "",
         "-- The log must hold a row's old values, or a row that moves keeps its old cache entries.",
-        *(f"ALTER TABLE {name.quoted} REPLICA IDENTITY FULL;" for name in names),
-        *(_partitions(table.name) for table in tables if table.is_partitioned),
+        "-- From PostgreSQL 18, a virtual generated column would make such a table read-only.",
+        *(f"ALTER TABLE {each.name.quoted} REPLICA IDENTITY FULL;" for each in whole),
+        f"ALTER TABLE {beat} REPLICA IDENTITY FULL;",
+        *(_partitions(table.name) for table in whole if table.is_partitioned),
         "",
         "-- What the connector is sent.",
         _unless_present(f"CREATE PUBLICATION {publication};"),

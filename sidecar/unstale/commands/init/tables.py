@@ -100,18 +100,19 @@ def _obstacle(table: Table, chosen: Sequence[Name]) -> str | None:
 
 @dataclass(frozen=True)
 class Guess:
-    """A guessed rule names the row by its primary key, and the rows that it refers to."""
+    """A guessed rule names the row by its primary key, and the rows that it refers to.
+
+    It has only tags. A guessed key could match data in Redis that is no cache, and delete it.
+    """
 
     tags: Sequence[str]
-    keys: Sequence[str]
     notes: Sequence[str]
 
 
 def guess(table: Table, layout: Layout, home: str) -> Guess:
-    tags, keys, notes = [], [], []
+    tags, notes = [], []
     try:
-        keys.append(_template(_prefix(table.name, layout, home), table, table.primary_key))
-        tags += keys
+        tags.append(_template(_prefix(table.name, layout, home), table, table.primary_key))
     except ValueError as error:
         tags.append(f"{_prefix(table.name, layout, home)}:all")
         notes.append(f"{table.name}: {error}, so every change invalidates the tag {tags[0]}")
@@ -120,12 +121,12 @@ def guess(table: Table, layout: Layout, home: str) -> Guess:
             tags.append(_template(_prefix(parent, layout, home), table, columns))
         except ValueError as error:
             notes.append(f"{table.name}: {error}, so there is no tag for {parent}")
-    return Guess(list(dict.fromkeys(tags)), keys, notes)
+    return Guess(list(dict.fromkeys(tags)), notes)
 
 
 def _prefix(name: Name, layout: Layout, home: str) -> str:
-    # Keys named after a table called "tag" would lie among the tag sets, and an older worker
-    # deletes nothing that starts with the namespace.
+    # People copy these names into a rule's keys. Keys named after a table called "tag" would lie
+    # among the tag sets, and an older worker deletes nothing that starts with the namespace.
     is_taken = f"{name.table}:".startswith((f"{layout.namespace}:", layout.tag_prefix))
     text = name.table if name.schema == home and not is_taken else str(name)
     return re.sub("[{},]", r"\g<0>\g<0>", text.replace("${", "$_{"))
@@ -142,6 +143,9 @@ def _template(prefix: str, table: Table, columns: Sequence[str]) -> str:
             raise ValueError(f"no template can name its column '{name}'")
         if column.obstacle:
             raise ValueError(f"its column {name} {column.obstacle}")
+        is_logged = name in table.primary_key and name in table.identity_columns
+        if table.identity != "f" and not is_logged:
+            raise ValueError(f"the log lacks the old values of its column {name}")
         is_plain = column.type in _COLON_FREE or column.category == _TIMES
         parts.append(f"{{{name}}}" if is_plain else f"{{{name}|any}}")
     if len((template := ":".join(parts)).encode()) > MAX_TEMPLATE_BYTES:
@@ -151,7 +155,7 @@ def _template(prefix: str, table: Table, columns: Sequence[str]) -> str:
 
 def raw_types(table: Table, guess: Guess, *, is_mysql: bool) -> str:
     """Returns a raw rule's `types`, for the columns that the templates name."""
-    templates = parse_list(",".join([*guess.tags, *guess.keys]))
+    templates = parse_list(",".join(guess.tags))
     names = dict.fromkeys(each.column for template in templates for each in template.placeholders)
     return ", ".join(
         f"{name} {_type(column, is_mysql)}{' not null' * column.is_required}"
