@@ -47,7 +47,9 @@ def test_init_its_sql_and_apply_keep_a_cache_true(
         shop.execute(script)
         caches.await_gone(server, *keys)
         events = [json.loads(record.value) for record in topic.records() if record.offset >= start]
-        assert {event.get("widened") for event in events} - {None} == {widened} - {None}
+        # The beat notices a migration too, at a moment of its own.
+        reasons = {event.get("widened") for event in events} - {None, "changed-table"}
+        assert reasons == {widened} - {None}
         assert server.exists("bystander:1")
 
     source = topic.name
