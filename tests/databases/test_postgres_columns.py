@@ -135,6 +135,14 @@ def test_doctor_says_exactly_when_postgres_refuses_updates(shop):
     assert "replace the virtual twice with a stored column" in found["error table.identity"]
 
 
+def test_a_rule_may_name_a_generated_column_only_while_it_is_published(shop):
+    shop.execute(TABLES.format(more=STORED))
+    config = shop.init("orders")["config"] | {"transforms.unstale.rules.orders.tags": "t:{twice}"}
+    assert "error rule.column" not in problems(config, shop.url)
+    shop.execute(f"ALTER PUBLICATION unstale_{shop.name} SET (publish_generated_columns = none)")
+    assert "twice is generated" in problems(config, shop.url)["error rule.column"]
+
+
 def test_a_key_that_debezium_does_not_convert_or_that_ignores_case_is_reported(shop):
     shop.execute("""
         CREATE EXTENSION citext; CREATE DOMAIN address AS citext;

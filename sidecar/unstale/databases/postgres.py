@@ -31,16 +31,9 @@ ORDER BY 2, 3"""
 _DETAILS = """
 SELECT c.oid::bigint AS id, relkind = 'p' AS is_partitioned, relpersistence = 'p' AS is_logged,
   relreplident::text AS identity,
-  (SELECT json_agg(json_build_array(attnum, attname, typname, typcategory, attgenerated, attnotnull,
-                                    typmod, collisdeterministic IS FALSE) ORDER BY attnum)
-   FROM pg_attribute LEFT JOIN pg_collation k ON k.oid = attcollation, LATERAL (
-     -- A domain may be over another domain.
-     WITH RECURSIVE chain (id, typmod) AS (
-       SELECT atttypid, atttypmod UNION ALL
-       SELECT typbasetype, greatest(typmod, typtypmod) FROM chain JOIN pg_type t ON t.oid = id
-       WHERE typtype = 'd')
-     SELECT typname, typcategory, typmod FROM chain JOIN pg_type t ON t.oid = id
-     WHERE typtype <> 'd') AS base
+  (SELECT json_agg(json_build_array(attnum, attname, atttypid::bigint, atttypmod, attgenerated,
+                                    attnotnull, attcollation::bigint) ORDER BY attnum)
+   FROM pg_attribute
    WHERE attrelid = c.oid AND attnum > 0 AND NOT attisdropped) AS columns,
   (SELECT conkey FROM pg_constraint WHERE conrelid = c.oid AND contype = 'p') AS primary_key,
   (SELECT (indkey::int2[])[0 : indnkeyatts - 1] FROM pg_index
@@ -54,6 +47,18 @@ SELECT c.oid::bigint AS id, relkind = 'p' AS is_partitioned, relpersistence = 'p
      AND NOT EXISTS (SELECT FROM pg_constraint WHERE oid = f.conparentid AND conrelid = c.oid)
   ) AS foreign_keys
 FROM pg_class c WHERE c.oid = ANY (CAST(:ids AS oid[]))"""
+
+# Within _DETAILS, the same recursion would take a second for 500 tables.
+_TYPES = """
+WITH RECURSIVE chain (id, base, typmod) AS (
+  SELECT id, id, -1 FROM unnest(CAST(:ids AS oid[])) AS id UNION ALL
+  SELECT id, typbasetype, greatest(typmod, typtypmod) FROM chain JOIN pg_type t ON t.oid = base
+  WHERE typtype = 'd')
+SELECT id::bigint, typname AS name, typcategory::text AS category, typmod
+FROM chain JOIN pg_type t ON t.oid = base WHERE typtype <> 'd'"""
+"""Finds the type under each domain, which may be over another domain."""
+_LOOSE_COLLATIONS = "SELECT oid::bigint FROM pg_collation WHERE NOT collisdeterministic"
+"""These take unlike texts for equal."""
 
 # These return whole rows as JSON, because these views gain columns with each release.
 _PUBLICATIONS = "SELECT to_jsonb(p) FROM pg_publication p WHERE pubname = ANY (:names)"
@@ -163,10 +168,17 @@ def read_catalog(connection: sql.Connection, is_wanted: Callable[[Name], bool]) 
         for each in above(oid) if row.is_foreign or not row.relispartition else ():
             heirs[each].append(every[oid])
     ids = [oid for oid, name in names.items() if any(map(is_wanted, (name, *ancestors(oid))))]
-    tables = {
-        names[row.id]: _table(row, names, ancestors(row.id), heirs[row.id])
-        for row in connection.execute(sql.text(_DETAILS), {"ids": ids})
-    }
+    details = connection.execute(sql.text(_DETAILS), {"ids": ids}).all()
+    used = list({type_id for row in details for _, _, type_id, *_ in row.columns or ()})
+    types = {row.id: row for row in connection.execute(sql.text(_TYPES), {"ids": used})}
+    loose = set(connection.execute(sql.text(_LOOSE_COLLATIONS)).scalars())
+    tables = {}
+    for row in details:
+        columns = {
+            name: _column(types.get(type_id), typmod, generated, is_required, collation in loose)
+            for _, name, type_id, typmod, generated, is_required, collation in row.columns or ()
+        }
+        tables[names[row.id]] = _table(row, columns, names, ancestors(row.id), heirs[row.id])
     about = """SELECT current_database(), coalesce(current_schema(), 'public'),
                       current_setting('wal_level')"""
     database, schema, wal_level = connection.execute(sql.text(about)).one()
@@ -205,10 +217,10 @@ def read_clock_s(connection: sql.Connection) -> float:
     return float(connection.exec_driver_sql(now).scalar_one())
 
 
-def _column(
-    kind: str, category: str, generated: str, is_required: bool, typmod: int, is_loose: bool
-) -> Column:
-    """A loose collation, which PostgreSQL calls nondeterministic, takes unlike texts for equal."""
+def _column(base: Any, typmod: int, generated: str, is_required: bool, is_loose: bool) -> Column:
+    """`base` is a row of _TYPES, or None if the type has just been dropped."""
+    kind, category = (base.name, base.category) if base else ("unknown", "")
+    typmod = max(typmod, base.typmod) if base else typmod
     precision = scale = None
     if kind in ("timestamp", "time"):
         scale = 6 if typmod < 0 else typmod
@@ -229,10 +241,13 @@ def _column(
 
 
 def _table(
-    row: Any, names: Mapping[int, Name], ancestors: Sequence[Name], heirs: Sequence[Name]
+    row: Any,
+    columns: Mapping[str, Column],
+    names: Mapping[int, Name],
+    ancestors: Sequence[Name],
+    heirs: Sequence[Name],
 ) -> Table:
-    columns = row.columns or []
-    called = {number: name for number, name, *_ in columns}
+    called = {number: name for number, name, *_ in row.columns or ()}
     references = [
         (names[parent], [called[own[theirs.index(number)]] for number in key])
         for parent, own, theirs, key in row.foreign_keys or []
@@ -240,7 +255,7 @@ def _table(
     ]
     return Table(
         name=names[row.id],
-        columns={name: _column(*rest) for _, name, *rest in columns},
+        columns=columns,
         primary_key=[called[number] for number in row.primary_key or []],
         identity=row.identity,
         identity_columns=[called[number] for number in row.logged or []],

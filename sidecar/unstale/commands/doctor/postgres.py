@@ -46,7 +46,9 @@ def examine(
             reason = f"it reads {theirs}, and the URL leads to {database}"
             yield Check("database.checked", connector.name).skipped(reason, set_url(stream.source))
             continue
-        yield from check_tables(stream, facts.catalog)
+        own = facts.publications.get(connector.publication)
+        sends_generated = bool(own and own.sends_generated)
+        yield from check_tables(stream, facts.catalog, sends_generated=sends_generated)
         yield from check_writable(stream, facts)
         yield from check_publication(stream, facts)
         yield from check_slot(connector, facts)

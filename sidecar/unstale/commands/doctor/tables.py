@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from unstale.commands.doctor.findings import Check, Finding
@@ -45,7 +46,7 @@ def needed_columns(rule: Rule) -> dict[str, str]:
 
 
 def check_tables(
-    stream: Stream, catalog: Catalog, hidden: Collection[str] = ()
+    stream: Stream, catalog: Catalog, hidden: Collection[str] = (), *, sends_generated: bool = False
 ) -> Iterator[Finding]:
     """`hidden` lists the rules' tables that the catalog would not show if they existed."""
     pairs = ruled_tables(stream, catalog)
@@ -54,7 +55,7 @@ def check_tables(
     if not pairs:
         return
     check = Check("rule.column", stream.connector.name)
-    problems = (each for pair in pairs for each in _columns(check, stream, *pair))
+    problems = (each for pair in pairs for each in _columns(check, stream, *pair, sends_generated))
     yield from check.or_ok(problems, "every ruled column exists")
     if stream.connector.engine is not Engine.POSTGRES:
         return
@@ -79,7 +80,9 @@ def _absent(
             yield check.error(*losses.absent(catalog, rule.table))
 
 
-def _columns(check: Check, stream: Stream, rule: Rule, table: Table) -> Iterator[Finding]:
+def _columns(
+    check: Check, stream: Stream, rule: Rule, table: Table, sends_generated: bool
+) -> Iterator[Finding]:
     costs = needed_columns(rule)
     for column in dict.fromkeys((*costs, *rule.columns, *rule.immutable)):
         found = find_column(table.columns, column)
@@ -95,7 +98,7 @@ def _columns(check: Check, stream: Stream, rule: Rule, table: Table) -> Iterator
                 yield check.warning(f"{problem}, which the rule calls immutable", remedy)
         elif column not in costs:
             continue
-        elif obstacle := _obstacle(rule, column, table.columns[found]):
+        elif obstacle := _obstacle(rule, column, table.columns[found], sends_generated):
             problem = f"{table.name}.{found} {obstacle}; {costs[column]}"
             yield check.error(problem, "use another column in the rule")
         elif capture.column_obstacles(stream.connector, table.name, found, table.primary_key):
@@ -119,12 +122,12 @@ def _keeps_case(rule: Rule, column: str) -> bool:
     return any(each.column == column and not each.folds_case for each in placeholders)
 
 
-def _obstacle(rule: Rule, name: str, column: Column) -> str | None:
+def _obstacle(rule: Rule, name: str, column: Column, sends_generated: bool) -> str | None:
     if name == rule.version and not _INTEGER.fullmatch(column.type):
         return f"has the type {column.type}, and a version must be an integer"
     if name == rule.events and not _TEXT.fullmatch(column.type):
         return f"has the type {column.type}, and an event must be JSON or text"
-    return column.obstacle
+    return (replace(column, is_generated=column.is_virtual) if sends_generated else column).obstacle
 
 
 def _identity(check: Check, stream: Stream, rule: Rule, table: Table) -> Finding | None:
