@@ -1,15 +1,19 @@
 """A dict stands for the database, and `invalidate` and `beat` for the pipeline."""
 
 import json
+import pickle
 import threading
 import time
+from collections import OrderedDict
 from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from decimal import Decimal
 
 import pytest
 from prometheus_client import CollectorRegistry
 
 from stack.daemons import eventually
-from unstale import Limits
+from unstale import Limits, codec_for
 from unstale.cache.audit import MAX_RECHECKS
 from unstale.prometheus import PrometheusObserver
 
@@ -36,12 +40,17 @@ def cache(new_cache, time_passes, monkeypatch):
 
 
 @pytest.fixture
-def catch_up(beat, time_passes, seen):
+def catch_up(server, beat, time_passes, seen):
     """Moves the watermark past every reload so far, and waits for one more audit to end."""
 
+    def now_s():
+        seconds, microseconds = server.time()
+        return seconds + microseconds / 1e6
+
     def run():
-        ended = seen["audit"]
-        beat(ago_ms=-900)
+        ended, since_s = seen["audit"], now_s()
+        eventually(lambda: now_s() > since_s + 0.1)  # The clock skew, and a reading's error.
+        beat()
         time_passes.set()
         eventually(lambda: seen["audit"] > ended)
 
@@ -172,6 +181,43 @@ def test_values_are_compared_as_the_codec_gives_them_back(cache, seen, first, se
     cache.get("k", lambda: first, codec=codec)
     cache.get("k", lambda: second, codec=codec)
     assert seen["audit:match"] == 1
+
+
+class Row:
+    """It is equal to any row with its id, and refers to itself, as a Django model may."""
+
+    def __init__(self, **fields):
+        vars(self).update(fields, id=7, related=[self])
+
+    def __eq__(self, other):
+        return self.id == other.id
+
+    __hash__ = None
+
+
+@dataclass
+class Declared:
+    id: int
+    name: str = field(compare=False)
+
+
+@pytest.mark.parametrize(
+    ("first", "second", "codec", "outcome"),
+    [
+        ([Row(name="old")], [Row(name="new")], pickle, "mismatch"),
+        (Declared(7, "old"), Declared(7, "new"), codec_for(Declared), "mismatch"),
+        (OrderedDict(a=1, b=2), OrderedDict(b=2, a=1), pickle, "mismatch"),
+        (Row(a={0, 8}, b=Decimal("7.90")), Row(b=Decimal("7.9"), a={8, 0}), pickle, "match"),
+    ],
+)
+def test_what_is_stored_is_compared_whatever_equality_says(
+    cache, catch_up, seen, first, second, codec, outcome
+):
+    cache.get("k", lambda: first, codec=codec)
+    cache.get("k", lambda: second, codec=codec)
+    if not seen["audit"]:
+        catch_up()
+    assert seen[f"audit:{outcome}"] == 1
 
 
 def test_pending_second_looks_are_bounded(new_cache, load, seen):

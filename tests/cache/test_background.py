@@ -23,7 +23,9 @@ def moved_on():
     event.set()
 
 
-@pytest.mark.parametrize("how", ["lambda", "helper", "partial"])
+@pytest.mark.parametrize(
+    "how", ["lambda", "helper", "partial", "argument", "keyword", "closed over", "default"]
+)
 def test_a_reload_keeps_the_loop_variable_that_it_was_asked_with(cache, moved_on, how):
     keys = ["k:0", "k:1", "k:2"]
     cache.get_many(keys, lambda missing: dict.fromkeys(missing, "old"))
@@ -32,8 +34,16 @@ def test_a_reload_keeps_the_loop_variable_that_it_was_asked_with(cache, moved_on
     def helper(*_):
         return moved_on.wait() and number
 
+    def run(load):
+        return load()
+
     for number in range(3):
+        bound = partial(run, helper)
         loaders = {
+            "argument": bound,
+            "keyword": partial(run, load=helper),
+            "closed over": lambda: bound(),  # noqa: B023
+            "default": lambda load=helper: load(),
             "lambda": lambda: moved_on.wait() and number,  # noqa: B023
             "helper": lambda: helper(),
             "partial": partial(helper, "unused"),
@@ -58,13 +68,39 @@ def test_a_reload_still_shares_a_variable_that_it_assigns(cache):
     eventually(lambda: calls == 2)
 
 
-def test_a_reload_is_discarded_if_a_global_that_it_reads_is_rebound(cache, moved_on, seen):
+def whose_account(event):
+    return event.wait() and current_account
+
+
+bound_globally = partial(whose_account)
+
+
+class Bound(partial):
+    pass
+
+
+@pytest.mark.parametrize("how", ["global", "helper", "global partial", "subclass", "method"])
+def test_a_reload_is_discarded_if_a_variable_that_cannot_be_copied_is_rebound(
+    cache, moved_on, seen, how
+):
     global current_account
+
+    class Loader:
+        def load(self):
+            return moved_on.wait() and number
+
+    loaders = {
+        "global": lambda: moved_on.wait() and current_account,
+        "helper": lambda: whose_account(moved_on),
+        "global partial": lambda: bound_globally(moved_on),
+        "subclass": Bound(lambda: moved_on.wait() and number),
+        "method": Loader().load,
+    }
     cache.get("k:1", lambda: "old")
     cache.invalidate(keys=["k:1"])
-    current_account = 1
-    assert cache.get("k:1", lambda: moved_on.wait() and current_account) == "old"
-    current_account = 2
+    current_account = number = 1
+    assert cache.get("k:1", loaders[how]) == "old"
+    current_account = number = 2
     moved_on.set()
     eventually(lambda: seen["unstored:arguments-changed"])
     assert cache.get("k:1", lambda: 1, stale=0) == 1

@@ -1,10 +1,12 @@
 import enum
+import functools
 import inspect
 import json
 import pickle
 import subprocess
 import sys
-from dataclasses import dataclass
+from collections import OrderedDict
+from dataclasses import InitVar, dataclass
 from datetime import UTC, date, datetime
 from decimal import Decimal
 from types import SimpleNamespace
@@ -12,6 +14,8 @@ from typing import Any
 
 import pydantic
 import pytest
+from django.utils.datastructures import MultiValueDict
+from werkzeug.datastructures import CombinedMultiDict, ImmutableMultiDict, MultiDict
 
 from unstale import AsyncCache, Cache, codec_for
 
@@ -75,6 +79,136 @@ def test_arguments_that_spell_the_same_key_never_share_a_value(cache, first, sec
         return tenant, user
 
     assert [secret(*each) for each in (first, second, first)] == [first, second, first]
+
+
+def injects(*injected, after=0):
+    """Decorates as `@with_session` does. Its wrapper claims the signature of what it wraps."""
+
+    def decorate(function):
+        return functools.wraps(function)(
+            lambda *args, **kwargs: function(*args[:after], *injected, *args[after:], **kwargs)
+        )
+
+    return decorate
+
+
+def test_an_injected_argument_never_makes_two_calls_share_a_value(cache, caplog):
+    session = object()
+
+    @cache.cached("page:{n}", ignore=["session"])
+    @injects(session)
+    def page(session, n=0):
+        return n
+
+    @cache.cached("ids:{ids|hash}", ignore=["session"])
+    @injects(session)
+    def first(session, *ids):
+        return ids[0]
+
+    @cache.cached("two:{user.id}", ignore=["self", "session", "log"])
+    @injects(session, session, after=1)
+    def method(self, session, log=None, user=SimpleNamespace(id=0)):  # noqa: B008
+        return user.id
+
+    assert [page(1), page(2), first(1), first(2)] == [1, 2, 1, 2]
+    assert [method(session, SimpleNamespace(id=n)) for n in (1, 2)] == [1, 2]
+    assert caplog.text.count("page is not cached") == 1
+    assert "put @cached below" in caplog.text
+
+
+def test_a_wrapper_that_injects_nothing_is_cached_as_before(cache, load):
+    @cache.cached("page:{n}", ignore=["session"])
+    @injects()
+    def page(session, n=0):
+        return load()
+
+    assert [page(object()), page(object()), page(session=7), page(7, 1), page(8, n=1)] == [
+        *(1, 1, 1),
+        *(2, 2),
+    ]
+
+
+@dataclass
+class Scoped:
+    text: str
+    tenant: InitVar[str]
+
+    def __post_init__(self, tenant):
+        self._tenant, self._connection = tenant, object()
+
+    @functools.cached_property
+    def words(self):
+        return self.text.split()
+
+
+class Private(pydantic.BaseModel):
+    _tenant: str
+
+    def of(self, tenant):
+        self._tenant = tenant
+        return self
+
+
+class Pairs(pydantic.RootModel[list[tuple[str, int]]]):
+    def __iter__(self):
+        return iter(self.root)
+
+
+class Sorted(dict):
+    def __init__(self, order):
+        self.order = order
+
+
+@dataclass
+class Listed(list):
+    def __init__(self, last):
+        self.append(last)
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda last: MultiDict([("a", "1"), ("a", last)]),
+        lambda last: [ImmutableMultiDict([("a", "1"), ("a", last)])],
+        lambda last: CombinedMultiDict([MultiDict({"a": "1"}), MultiDict({"a": last})]),
+        lambda last: MultiValueDict({"a": [last, "1"]}),
+        lambda last: OrderedDict.fromkeys([last, "2", "3"]),
+        lambda last: Scoped("a", last),
+        lambda last: Private().of(last),
+        lambda last: Pairs([("a", int(last)), ("a", 1)]),
+        Sorted,
+        Listed,
+    ],
+)
+def test_a_hash_tells_apart_what_a_values_fields_or_items_do_not_show(cache, load, make):
+    search = cache.cached("search:{query|hash}")(lambda query: load())
+    assert [search(make(last)) for last in "2323"] == [1, 2, 1, 2]
+
+
+def test_a_hash_does_not_change_when_a_cached_property_is_first_used(cache, load):
+    search = cache.cached("search:{query|hash}")(lambda query: query.words and load())
+    query = Scoped("a", "t")
+    assert [search(query), search(query)] == [1, 1]
+
+
+def test_a_class_has_no_hash(cache):
+    with pytest.raises(TypeError, match="no hash"):
+        cache.cached("{kind|hash}")(lambda kind: 1)(Listed)
+
+
+def test_a_type_that_only_the_type_checker_imports_is_needed_only_for_its_instances(url):
+    """Python 3.14 puts off evaluating annotations, as earlier ones do with this import."""
+    source = "from __future__ import annotations\n" * (sys.version_info < (3, 14))
+    source += "def function(kind: Absent) -> list[Absent]: return values[kind]"
+    names = {"values": {"built-in": [Decimal(1)], "instance": [ACCOUNT]}}
+    exec(source, names)
+    with Cache(url, budget=None) as cache:
+        guarded = cache.cached("{kind}")(names["function"])
+        assert guarded("built-in") == [1]
+        exec(source, twin := {})  # It stands for another process, and would fail if it ran.
+        assert cache.cached("{kind}")(twin["function"])("built-in") == [1]
+        with pytest.raises(TypeError, match=r"names Absent.*TYPE_CHECKING"):
+            guarded("instance")
 
 
 @pytest.mark.parametrize(

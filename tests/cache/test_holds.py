@@ -42,6 +42,25 @@ def test_nothing_that_depends_on_a_held_name_is_stored(new_cache, unstale, load,
     assert [cache.get(*each) for each in [*loaders.items()] * 2] == [7, 8, 7, 8]
 
 
+def test_a_refresh_under_a_hold_stores_nothing(new_cache, unstale, load, server):
+    cache = new_cache(budget=None)
+    unstale("hold", "acct:*", "--for", "600")
+    assert cache.refresh("acct:7", load) == 1
+    assert cache.refresh("tagged", load, tags=["acct:7"]) == 2
+    assert cache.refresh("late", lambda: depends_on("acct:7") or load()) == 3
+    assert cache.refresh("free", load) == 4
+    assert server.keys("unstale:v1:e:*") == ["unstale:v1:e::free"]
+
+
+def test_a_background_reload_that_finds_a_held_name_stores_nothing(new_cache, unstale, seen):
+    cache = new_cache(stale=60)
+    cache.get("k", lambda: "old")
+    cache.invalidate(keys=["k"])
+    unstale("hold", "acct:*", "--for", "600")
+    assert cache.get("k", lambda: depends_on("acct:7")) == "old"
+    eventually(lambda: seen["unstored:held"], 10)
+
+
 def test_a_batch_loads_once_for_the_held_and_the_missing(new_cache, unstale):
     cache, asked = new_cache(budget=None), []
 

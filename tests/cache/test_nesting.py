@@ -143,8 +143,8 @@ def test_a_load_that_finds_too_many_tags_is_returned_and_not_stored(cache, load,
     assert seen["unstored:too-many-tags"] == 1
 
 
-def test_the_outer_entry_inherits_the_sources_of_an_inner_reader_that_hit(cache, load, beat, age):
-    cache.get("in", load)
+def test_the_outer_entry_inherits_the_sources_of_an_inner_hit(cache, load, beat, age):
+    cache.get("in", load, source="cards")
     age(1)
     for key in "ab":
         cache.get(key, lambda: cache.get("in", pytest.fail, source="cards", budget=60), budget=60)

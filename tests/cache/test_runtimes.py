@@ -1,9 +1,14 @@
 """Tests tasks, event loops, forks, and clients that users bring."""
 
 import asyncio
+import gc
+import itertools
 import os
 import threading
+import time
+from functools import partial
 
+import anyio
 import fastapi
 import httpx
 import pytest
@@ -179,3 +184,140 @@ def fetch(app):
             return (await client.get("http://localhost/")).json()
 
     return asyncio.run(main())
+
+
+@pytest.fixture
+def abandon():
+    """Runs a request in a new event loop, which is left with a load under way."""
+
+    def run(request, how):
+        async def never():
+            started.set()
+            await asyncio.sleep(600)
+
+        loop, started = asyncio.new_event_loop(), asyncio.Event()
+        task = loop.create_task(request(never))
+        loop.run_until_complete(asyncio.wait_for(started.wait(), 10))
+        if how != "dropped":
+            loop.close()
+        kept.extend([task] * (how == "closed and remembered"))
+
+    kept = []
+    gc.disable()  # Nothing may rest on when the collector happens to run.
+    yield run
+    kept.clear()
+    gc.enable()
+    gc.collect()
+
+
+_WAYS = pytest.mark.parametrize("how", ["closed", "closed and remembered", "dropped"])
+
+
+@_WAYS
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+@pytest.mark.filterwarnings("error::pytest.PytestUnraisableExceptionWarning")
+def test_an_abandoned_loop_keeps_no_turn_and_no_connection(server, url, abandon, how):
+    limits = Limits(loads=2, wait=0, tenant_prefix="t", tenant_loads=1)
+    cache = AsyncCache(f"{url}?client_name=abandoned", limits=limits, timeout=30)
+    for number in range(6):
+        abandon(partial(cache.get, f"t{number % 3}:{number}"), how)
+    assert asyncio.run(cache.get("t0:last", one)) == 1
+    gc.collect()
+    eventually(lambda: "abandoned" not in {each["name"] for each in server.client_list()}, 5)
+
+
+@_WAYS
+@pytest.mark.filterwarnings("ignore::ResourceWarning")
+def test_a_reload_in_an_abandoned_loop_can_be_asked_for_again(url, abandon, load, how):
+    cache = AsyncCache(url, stale=60, lock_ttl=0, limits=Limits(loads=1), timeout=30)
+
+    async def reload():
+        async with cache, asyncio.timeout(5):
+            while await cache.get("k", load) == 1:
+                await asyncio.sleep(0.01)
+
+    asyncio.run(cache.get("k", load))
+    asyncio.run(cache.invalidate(keys=["k"]))
+    abandon(partial(cache.get, "k"), how)
+    asyncio.run(reload())
+
+
+def test_a_waiter_gets_the_turn_of_a_loop_that_stops_after_it_began_to_wait(url):
+    cache, loop = AsyncCache(url, limits=Limits(loads=1), timeout=30), asyncio.new_event_loop()
+    started = threading.Event()
+    task = loop.create_task(cache.get("k", lambda: started.set() or asyncio.sleep(600)))
+    (thread := threading.Thread(target=loop.run_forever)).start()
+
+    async def main():
+        waiter = asyncio.create_task(cache.get("other", one))
+        while not cache._flow._misses._runner.queue._waiting:
+            await asyncio.sleep(0.01)
+        loop.call_soon_threadsafe(loop.stop)
+        return await asyncio.wait_for(waiter, 5)
+
+    assert started.wait(30)
+    assert asyncio.run(main()) == 1
+    thread.join()
+    task.cancel()
+    loop.run_until_complete(asyncio.wait([task]))
+    loop.run_until_complete(cache.close())
+    loop.close()
+
+
+def test_asyncio_run_leaves_no_connection_behind(server, url):
+    cache = AsyncCache(f"{url}?client_name=per-request")
+    gc.disable()
+    try:
+        assert [asyncio.run(cache.get("k", one)) for _ in range(3)] == [1] * 3
+        eventually(lambda: "per-request" not in {each["name"] for each in server.client_list()}, 5)
+    finally:
+        gc.enable()
+
+
+@pytest.mark.parametrize("is_own_client", [False, True])
+@pytest.mark.parametrize("is_hit", [False, True])
+def test_a_cancellation_at_any_step_reaches_the_task(url, is_own_client, is_hit):
+    async def cancel_after(cache, steps):
+        """Says whether the read was still under way."""
+        task = asyncio.create_task(cache.get("k" if is_hit else str(steps), one))
+        for _ in range(steps):
+            await asyncio.sleep(0)
+            time.sleep(0.001)  # Redis has then answered, so that a read takes few steps.
+        is_under_way = task.cancel()
+        await asyncio.wait([task])
+        assert task.cancelled() == is_under_way, steps
+        return is_under_way
+
+    async def main():
+        async with (
+            redis.asyncio.Redis.from_url(url, socket_timeout=30) as client,
+            AsyncCache(client if is_own_client else url, budget=None, timeout=30) as cache,
+        ):
+            for steps in itertools.count():
+                await cache.get("k", one)
+                if not await cancel_after(cache, steps):
+                    break
+            asyncio.current_task().cancel()
+            with pytest.raises(asyncio.CancelledError):
+                await cache.get("k", one)
+
+    asyncio.run(main())
+
+
+def test_a_cancel_scope_of_anyio_gets_its_own_cancellation_back(url):
+    async def main():
+        async def cancel_after(scope, steps):
+            for _ in range(steps):
+                await asyncio.sleep(0)
+            scope.cancel()
+
+        async with AsyncCache(url, budget=None, timeout=30) as cache:
+            for steps in range(10):
+                await cache.get("k", one)
+                with anyio.CancelScope() as scope:
+                    canceller = asyncio.create_task(cancel_after(scope, steps))
+                    await cache.get("k", one)
+                await canceller
+        return "finished"
+
+    assert asyncio.run(main()) == "finished"

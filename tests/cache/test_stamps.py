@@ -136,3 +136,23 @@ def test_get_many_is_one_round_trip_and_one_load(server, cache):
     assert cache.get_many([], load) == {}
     assert cache.get("b", pytest.fail) == "B"
     assert (asked, calls(server, "mget")) == ([["a", "b"], ["gone", "c", "a"]], 2)
+
+
+@pytest.mark.parametrize(
+    ("first", "second"), [("eu", "us"), ("eu", ["eu", "us"]), ("eu", None), ("outer", "inner")]
+)
+def test_caches_of_different_sources_never_get_each_others_values(new_cache, server, first, second):
+    def read(source):
+        cache = new_cache(source=source)
+
+        def load():
+            if source == "outer":  # Its entry comes to have both sources.
+                cache.get("other", int, source="inner")
+            return source
+
+        assert cache.get("k", load) == source
+        assert cache.get("k", pytest.fail) == source
+
+    for source in (first, second, first):
+        read(source)
+    assert server.exists("unstale:v1:e::k")

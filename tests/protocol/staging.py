@@ -25,6 +25,7 @@ def patched(target, patch):
 
 def entry_of(*, stamps, sources, began, loaded_to, lag, expires, payload, identity=None, **others):
     """Makes the client's entry from a vector's."""
+    own_sources = others.pop("own_sources", None)
     return entries.Entry(
         stamps={name: value.encode() for name, value in stamps.items()},
         sources=frozenset(sources),
@@ -34,6 +35,7 @@ def entry_of(*, stamps, sources, began, loaded_to, lag, expires, payload, identi
         expires_us=expires,
         identity=None if identity is None else tuple(identity),
         payload=payload.encode(),
+        own_sources=own_sources and frozenset(own_sources),
         **others,
     )
 
@@ -46,7 +48,7 @@ class Stage:
         self.time_us = self.taken_at_us = 100_000_000
         """TIME and `take.lua` answer these. Every command fails if the first is None."""
         self.values, self.after_first_fetch = {}, lambda: None
-        self.covers = {}
+        self.role, self.covers = b"master", {}
         """Every bucket has these sweeps for each source."""
         self.fetches, self.script_calls, self.observations = [], [], []
         self.lay_out()
@@ -108,6 +110,9 @@ class Stage:
     async def sleep(self, seconds):
         self.moment_us += round(seconds * 1e6)
 
+    def watch_caller(self):
+        return lambda: False
+
     async def shield(self, work):
         await work
 
@@ -124,7 +129,7 @@ class Stage:
             stored = self.covers.get(words[1])
             return stored and json.dumps([[sweep, "a rule"] for sweep in stored]).encode()
         if verb != "EVALSHA":
-            return {"SRANDMEMBER": [], "UNLINK": 0}[verb]
+            return {"SRANDMEMBER": [], "UNLINK": 0, "HELLO": [b"role", self.role]}[verb]
         sha, count, *words = words
         script, keys = SCRIPTS[sha], words[:count]
         self.script_calls.append((script, keys, words[count:]))

@@ -153,7 +153,7 @@ def test_a_load_stores_its_entry(stage, case):
     stage.lay_out(case.get("buckets", 0))
     stage.time_us, stage.taken_at_us = case["time"], case["taken_at"]
     stage.put(key, case["values"])
-    stage.covers = case.get("covers", {})
+    stage.covers, stage.role = case.get("covers", {}), case["role"].encode()
 
     def load():
         stage.put(key, case.get("values_later", {}))

@@ -85,6 +85,7 @@ class BaseCache(Generic[D]):
             layout,
             limits or Limits(),
             self._reporter,
+            skew_us=self._skew_us,
             has_redis=redis is not None,
             audit_rate=audit,
             covered=declared,
@@ -158,7 +159,15 @@ class BaseCache(Generic[D]):
             name, its_tags, identity = names = signature.names(args, kwargs)
             load = functools.partial(function, *args, **kwargs)
             names_are_unchanged = functools.partial(signature.gives, names, args, kwargs)
-            read = Read(load, policy, self._skew_us, None, identity, False, names_are_unchanged)
+            its_policy = policy
+            if signature.is_ambiguous(names, args, kwargs):
+                self._reporter.warn_once(
+                    f"a call of {function.__qualname__} is not cached: the decorator under @cached "
+                    "may supply an ignored argument, which would change the key; put @cached "
+                    "below that decorator, or pass the ignored arguments by name"
+                )
+                its_policy = policy._replace(budget=0)
+            read = Read(load, its_policy, self._skew_us, None, identity, False, names_are_unchanged)
             return (await self._flow.get(read, [KeyRequest(name, its_tags, policy.version)]))[name]
 
         return guarded

@@ -99,7 +99,7 @@ class Audit:
         for request, header, entry in zip(requests, headers, entries, strict=True):
             if entry is None or request.header != header or not entry.is_live(request.values):
                 self._report(policy, "changed", 1)
-            elif entry.vouched_to(request.values, policy.source) >= seen_to_us:
+            elif entry.vouched_to(request.values) >= seen_to_us:
                 wrong.append(request)
             else:
                 undecided.append(request)
@@ -125,4 +125,4 @@ def _differs(read: Read, request: KeyRequest, entry: Entry) -> bool:
     if payload == entry.payload:
         return False
     cached, fresh = read.codec.loads(entry.payload), read.codec.loads(payload)
-    return not (cached == fresh or classes.same(cached, fresh))
+    return not classes.same_state(cached, fresh)

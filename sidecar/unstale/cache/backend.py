@@ -11,6 +11,7 @@ from unstale.cache import entry as entries
 from unstale.cache.clock import TRUSTED_US, ClockReading, monotonic_us
 from unstale.cache.drivers import Driver
 from unstale.cache.entry import Entry
+from unstale.cache.observing import Reporter
 from unstale.cache.read import KeyRequest
 from unstale.errors import UnavailableError, UnstaleError
 from unstale.store import holds, watermark
@@ -22,6 +23,10 @@ from unstale.transport.router import Call, Router
 
 # Stamps outlive an entry by this much, so that its next load finds them older than itself.
 _STAMP_MARGIN_MS = 60_000
+_STEPPED = (
+    "Redis holds a time that lies in the future, so reads may go to their loaders; its clock has "
+    "stepped, or its servers' clocks differ by more than clock_skew"
+)
 
 
 class TakenStamps(NamedTuple):
@@ -42,11 +47,15 @@ class Conflict(NamedTuple):
 class Backend:
     """Reads and writes entries, stamps and locks. Each method may raise UnavailableError."""
 
-    def __init__(self, driver: Driver, layout: Layout) -> None:
+    def __init__(self, driver: Driver, layout: Layout, skew_us: int, reporter: Reporter) -> None:
         self._router = Router(driver.topology, driver)
         self._invalidator = Invalidator(self._router, layout, driver.topology.buckets)
-        self.buckets = self._invalidator.buckets
+        self.buckets, self._is_cluster = self._invalidator.buckets, bool(driver.topology.buckets)
         self.clock = ClockReading(0, -TRUSTED_US, 0)
+        self._skew_us, self._reporter = skew_us, reporter
+        self._misdated: dict[tuple[Bucket, str], bytes] = {}
+        """Each of these watermarks once lay in the future."""
+        self._is_replica, self._role_asked_us = False, -TRUSTED_US
 
     def bucket(self, request: KeyRequest) -> Bucket:
         return bucket_of(request.key, self.buckets)
@@ -56,8 +65,8 @@ class Backend:
     ) -> list[Entry | None]:
         """Returns each request's entry, and sets its `header` and `values`.
 
-        It takes one round trip to each server, or two if an entry depends on more than the reader
-        declared.
+        What Redis's clock dated while it was ahead counts as absent. It takes one round trip to
+        each server, or two if an entry depends on more than the reader declared.
         """
         names: dict[Bucket, set[str]] = {}
         placed = []
@@ -67,20 +76,29 @@ class Backend:
             (its := names[bucket]).update(request.stamps)
             its.add(request.entry_name)
             placed.append((request, bucket))
-        values, found = await self._mget(names), []
+        values, found, every_source = await self._mget(names), [], sources
+        latest_us = self.clock.at_most(monotonic_us()) + self._skew_us
         for request, bucket in placed:
             request.values = values[bucket]
             stored = request.values[request.entry_name] or b""
             request.header = stored[: entries.HEADER_BYTES]
-            found.append(entry := entries.decode(stored))
+            if (entry := entries.decode(stored)) and entry.began_us > latest_us:
+                entry = None
+                self._reporter.warn_once(_STEPPED)
+            found.append(entry)
             if entry and (entry.stamps.keys() != request.stamps or entry.sources != sources):
                 names[bucket].update(entry.stamps, map(watermark.name, entry.sources))
+                every_source |= entry.sources
         if grown := [bucket for bucket, its in names.items() if len(its) > len(values[bucket])]:
             # It reads all guards again: after a failover, old stamps must not meet a new watermark.
             entry_names = {request.entry_name for request in requests}
             guards = await self._mget({bucket: names[bucket] - entry_names for bucket in grown})
             for bucket in grown:
                 values[bucket].update(guards[bucket])
+            latest_us = self.clock.at_most(monotonic_us()) + self._skew_us
+        for bucket, its_values in values.items():
+            for source in every_source:
+                self._drop_if_misdated(bucket, watermark.name(source), its_values, latest_us)
         return found
 
     async def take(
@@ -174,9 +192,33 @@ class Backend:
         (reply,) = await self._router.ask([(bucket.slot, ("HGET", bucket.key("covers"), source))])
         return reply if isinstance(reply, bytes) else None
 
+    async def is_replica(self) -> bool:
+        """Says whether a replica answers, as of a second ago at most."""
+        asked_us = monotonic_us()
+        if asked_us - self._role_asked_us >= TRUSTED_US and not self._is_cluster:
+            (reply,) = await self._router.ask([(0, wire.HELLO)])
+            self._is_replica, self._role_asked_us = wire.says_replica(reply), asked_us
+        if self._is_replica:
+            self._reporter.warn_once(
+                "Redis is a replica, which may miss invalidations of what is stored on it, so each "
+                "entry lasts one budget; point the cache at the primary"
+            )
+        return self._is_replica
+
     async def now_us(self) -> int:
         (reply,) = await self._router.fetch([(self.buckets[0].slot, ("TIME",))])
         return wire.microseconds(reply)
+
+    def _drop_if_misdated(
+        self, bucket: Bucket, name: str, values: dict[str, Any], latest_us: int
+    ) -> None:
+        """A watermark from the future is as wrong when its time has come, so it is remembered."""
+        if mark := watermark.parse(stored := values.get(name)):
+            if mark.at_ms * 1000 > latest_us:
+                self._misdated[bucket, name] = values[name]
+                self._reporter.warn_once(_STEPPED)
+            if self._misdated and self._misdated.get((bucket, name)) == stored:
+                values[name] = None
 
     async def _unlock_where_possible(self, requests: Sequence[KeyRequest], owner: str) -> None:
         """One primary that fails must not leave a batch's locks on the others."""

@@ -3,18 +3,22 @@
 import dataclasses
 import ipaddress
 import math
+import pickle
 import typing
 from collections import Counter, OrderedDict
+from collections.abc import Iterator
 from contextlib import suppress
 from datetime import datetime, time
 from decimal import Decimal
 from enum import Enum
+from functools import cached_property
 from pathlib import PurePath
 from typing import Any
 
 import msgspec
 
 _MAPPINGS = (Counter, OrderedDict)
+_WHOLE = (str, bytes, int, float, Decimal, datetime, time, set, frozenset, type, Enum)
 _TEXT_MODULES = ("pydantic.networks", "pydantic_core._pydantic_core", ipaddress.__name__)
 
 
@@ -136,3 +140,58 @@ def same(one: Any, other: Any) -> bool:
     if (fields := fields_of(one)) is not None:
         return same(fields, fields_of(other))
     return bool(one == other)
+
+
+def same_state(one: Any, other: Any) -> bool:
+    """Compares all that two values hold. It never asks a class's `==`, which may look at an id."""
+    pairs, seen = [(one, other)], set()
+    for left, right in pairs:  # The list keeps each value alive, so that no id is used twice.
+        if left is right or (id(left), id(right)) in seen:
+            continue
+        seen.add((id(left), id(right)))
+        if type(left) is not type(right):
+            return False
+        lefts, rights = _state_of(left), _state_of(right)
+        if lefts is None or rights is None:
+            if not same(left, right):
+                return False
+        elif lefts.keys() == rights.keys():
+            pairs += [(part, rights[name]) for name, part in lefts.items()]
+        else:
+            return False
+    return True
+
+
+def _state_of(value: Any) -> dict[Any, object] | None:
+    """Returns a value's parts by name, as pickle would see them, or None if it has none."""
+    if type(value) in (list, tuple):
+        return dict(enumerate(value))
+    if type(value) is dict:
+        return value
+    if isinstance(value, _WHOLE):
+        return None
+    try:
+        _, *parts = value.__reduce_ex__(4)
+    except (TypeError, pickle.PicklingError):
+        return None
+    parts = [list(each) if isinstance(each, Iterator) else each for each in parts]
+    if isinstance(value, dict) and not isinstance(value, OrderedDict) and len(parts) > 3:
+        parts[3] = dict(parts[3] or ())  # These are its items, whose order does not count.
+    return dict(enumerate(parts))
+
+
+def hidden_state(value: Any, shown: object) -> dict[str, object]:
+    """Returns what an instance holds besides `shown`, which has its fields or its items."""
+    kind, is_mapping = type(value), isinstance(value, dict)
+    state = getattr(value, "__dict__", {}) | (getattr(value, "__pydantic_private__", None) or {})
+    hidden = {
+        name: content
+        for name, content in state.items()
+        if not (name.startswith("__") or isinstance(getattr(kind, name, None), cached_property))
+        and (is_mapping or not isinstance(shown, dict) or name not in shown)
+    }
+    if is_mapping and (items := dict(dict.items(value))) != shown:
+        hidden["(items)"] = items  # A MultiDict shows only one of each key's values.
+    if (isinstance(value, OrderedDict) and len(value) > 1) or isinstance(value, list):
+        hidden["(order)"] = list(value)
+    return hidden

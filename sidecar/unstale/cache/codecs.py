@@ -15,7 +15,7 @@ from zoneinfo import ZoneInfo
 import msgspec
 from msgspec.msgpack import Ext
 
-from unstale.cache.classes import Classes, same
+from unstale.cache.classes import Classes, hidden_state, same
 
 _PLAIN, _TYPED, _BY_CLASS = b"p", b"t", b"c"
 _INSTANCE = 124
@@ -60,6 +60,11 @@ class Exact:
                 again = self.loads(data := form(value))
                 if same(again, value) and again == value:
                     return data
+            except NameError as error:
+                cause = (
+                    f" (an annotation names {error.name}, which its module lacks at run time; "
+                    "import it outside `if TYPE_CHECKING`)"
+                )
             except Exception as error:  # Validators raise anything, and may quote the value.
                 cause = cause or f" ({type(error).__name__})"
         raise TypeError(
@@ -172,11 +177,23 @@ def _pack(root: object, *, is_canonical: bool = False, classes: Classes | None =
         if kind in _EXTENSIONS:
             return Ext(_CODES[kind], encode(wrap(_EXTENSIONS[kind][0](value))))
         if is_canonical:
-            return Ext(125, encode([kind.__qualname__, wrap(_fields(value))]))
+            return Ext(125, encode([kind.__qualname__, *wrap_instance(value)]))
         if classes:
             parts = classes.take_apart(value)
             return parts if isinstance(parts, str) else Ext(_INSTANCE, encode(wrap(parts)))
         raise TypeError(kind.__name__)
+
+    def wrap_instance(value: Any) -> list[object]:
+        """An instance that hides nothing keeps the hash that the first release gave it."""
+        found = [wrap(shown := _fields(value))]
+        if not isinstance(value, Enum):
+            for name, content in sorted(hidden_state(value, shown).items()):
+                try:
+                    found.append([name, wrap(content)])
+                except (TypeError, RecursionError):
+                    if name.startswith("("):  # An attribute may be a connection or a logger.
+                        raise
+        return found
 
     encode = msgspec.msgpack.encode
     return encode(wrap(root))
@@ -186,6 +203,8 @@ def _fields(value: Any) -> object:
     """Takes a value apart by one level only, so that the sets within stay sets."""
     if isinstance(value, Enum):
         return value.value
+    if isinstance(value, type):
+        raise TypeError("a class has no hash that is the same in every process; pass its name")
     if dataclasses.is_dataclass(value):
         return {each.name: getattr(value, each.name) for each in dataclasses.fields(value)}
     if isinstance(value, msgspec.Struct):

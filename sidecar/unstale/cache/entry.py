@@ -10,7 +10,7 @@ import msgspec
 
 from unstale.cache.clock import us
 from unstale.cache.policy import Policy
-from unstale.store import holds, watermark
+from unstale.store import holds, stamps, watermark
 
 HEADER_BYTES = 18
 GONE = b""
@@ -37,18 +37,30 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     """A decorated function records its return type and arguments, as two can spell one key."""
     codec: str = ""
     payload: bytes = b""
+    own_sources: frozenset[str] | None = None
+    """The call that stored it had these sources. Inner reads added the others."""
+
+    def is_of(self, sources: frozenset[str]) -> bool:
+        """Says whether a call with these sources stored it. Two databases can have one key."""
+        if self.own_sources is not None:
+            return self.own_sources == sources
+        if self.sources == sources:
+            return True
+        # The first release did not record which of its sources an entry had inherited.
+        keys = sum(name.startswith(stamps.KEY) for name in self.stamps)
+        return keys > 1 and self.sources >= sources
 
     def is_live(self, values: Values) -> bool:
         """Says whether every stamp still has the value that the load took."""
         return self.stamps.items() <= values.items()
 
-    def vouched_to(self, values: Values, readers_sources: frozenset[str]) -> int:
+    def vouched_to(self, values: Values) -> int:
         """Returns the time, in µs, before which a live entry reflects every finished commit."""
         if self.is_doubtful:
             return self.loaded_to_us
         # Calls of min() and max() here would add about 4% to each key of a batch that hits.
         oldest_ms = None
-        for source in self.sources | readers_sources:
+        for source in self.sources:
             mark = watermark.parse(values[watermark.name(source)])
             if mark is None or self.lag_us > mark.settle_ms * 1000:
                 return self.loaded_to_us
@@ -125,7 +137,7 @@ def judge(
     """Applies the read rule of `docs/promise.md` to one entry.
 
     `declared` names the stamps of the reader's key and tags. `values` must have the holds, the
-    entry's stamps, and the watermarks of the entry's and the reader's sources. `is_stored` says
+    entry's stamps, and the watermarks of the entry's sources. `is_stored` says
     that the entry's key has a value, which tells a corrupt entry from an absent one.
     """
     if stored_holds := values[holds.NAME]:
@@ -138,12 +150,13 @@ def judge(
         not entry.stamps.keys() >= declared
         or (terms.identity and entry.identity and terms.identity != entry.identity)
         or entry.codec != terms.codec
+        or not entry.is_of(terms.policy.source)
     ):
         return Verdict("mismatch")
 
     policy, start_us = terms.policy, terms.start_us
     is_live = entry.is_live(values)
-    fresh_to_us = entry.vouched_to(values, policy.source) if is_live else entry.loaded_to_us
+    fresh_to_us = entry.vouched_to(values) if is_live else entry.loaded_to_us
     # An invalidated entry may still be served if it was loaded recently enough for this call:
     # the call waited for that load, or its policy limits how often a key reloads.
     is_usable = fresh_to_us >= terms.floor_us + terms.skew_us and (

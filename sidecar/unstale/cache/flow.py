@@ -40,13 +40,14 @@ class Flow:
         limits: Limits,
         reporter: Reporter,
         *,
+        skew_us: int,
         has_redis: bool,
         audit_rate: float,
         covered: Shapes,
         is_strict: bool,
     ) -> None:
         self._driver, self._reporter, self._has_redis = driver, reporter, has_redis
-        self._backend = Backend(driver, layout)
+        self._backend = Backend(driver, layout, skew_us, reporter)
         runner = LoadRunner(driver, limits, reporter)
         reach = Reach(self._backend, reporter, covered, is_strict)
         self._misses = MissHandler(driver, self._backend, runner, reach, reporter)
@@ -76,8 +77,10 @@ class Flow:
         is_cached = self._has_redis and await self.invalidate(
             Names(keys={request.key}), read.policy
         )
+        is_cached = is_cached and not read.scope.is_bypassed and read.policy.budget != 0
+        is_cached = is_cached and await self._fetch(read, [request], is_first=True) is not None
         await self._wait_out_lag(read)
-        if is_cached and not read.scope.is_bypassed and read.policy.budget != 0:
+        if is_cached:
             await self._misses.fill(read, [request], lock_s=0)
         else:
             await self._misses.load_only(read, [request])
@@ -102,20 +105,29 @@ class Flow:
             self._reporter.report("redis_error", policy.label, "token")
             return scope.write_token(scope.NOW)
 
+    async def _fetch(
+        self, read: Read, requests: Sequence[KeyRequest], is_first: bool
+    ) -> list[Entry | None] | None:
+        """Returns each request's entry, or None if Redis has failed."""
+        policy = read.policy
+        try:
+            entries = await self._backend.read(requests, policy.source)
+        except UnavailableError:
+            self._reporter.report("redis_error", policy.label)
+            return None
+        if not policy.source <= self._sources_seen and policy.budget is not None:
+            self._warn_of_silent_sources(policy, requests[0].values)
+        if is_first:
+            read.set_floor(self._backend.clock)
+        return entries
+
     async def _look(
         self, read: Read, requests: Sequence[KeyRequest], is_first: bool
     ) -> list[KeyRequest] | None:
         """Serves what it can, and returns the rest. It returns None if Redis has failed."""
         policy, report = read.policy, self._reporter.report
-        try:
-            entries = await self._backend.read(requests, policy.source)
-            if not policy.source <= self._sources_seen and policy.budget is not None:
-                await self._warn_of_silent_sources(policy, requests[0].values)
-        except UnavailableError:
-            report("redis_error", policy.label)
+        if (entries := await self._fetch(read, requests, is_first)) is None:
             return None
-        if is_first:
-            read.set_floor(self._backend.clock)
         missing, ageing = [], []
         for request, entry in zip(requests, entries, strict=True):
             verdict = judge(
@@ -129,17 +141,14 @@ class Flow:
                     cause, may_be_stale = "corrupt", False
             if entry is None or (cause and not may_be_stale):
                 missing.append(request)
-                read.note_holds(request.values, cause)
+                read.is_held |= cause == "held"
                 if is_first:
                     self._reporter.missed(request.key, policy.label, cause)
                 continue
             if is_first or cause:
                 report("stale" if cause else "hit", policy.label, cause)
             if read.outer:
-                sources, fresh_to_us = entry.sources | policy.source, verdict.fresh_to_us
-                inherited = msgspec.structs.replace(
-                    entry, loaded_to_us=fresh_to_us, sources=sources
-                )
+                inherited = msgspec.structs.replace(entry, loaded_to_us=verdict.fresh_to_us)
                 read.outer.inner.append((self._backend.bucket(request), inherited))
             if cause or (policy.refresh_ahead and read.is_near_expiry(entry)):
                 ageing.append(request)
@@ -179,7 +188,7 @@ class Flow:
         if read.policy.lag and (wait_s := read.lag_wait_s(self._backend.clock)) > 0:
             await self._driver.sleep(wait_s)
 
-    async def _warn_of_silent_sources(self, policy: Policy, values: Values) -> None:
+    def _warn_of_silent_sources(self, policy: Policy, values: Values) -> None:
         for source in policy.source - self._sources_seen:
             cost = "so each entry is loaded again once per budget"
             if source == NO_SOURCE:

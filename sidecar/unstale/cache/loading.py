@@ -9,11 +9,13 @@ from dataclasses import dataclass, field
 
 from unstale.cache import checks, scope
 from unstale.cache.clock import monotonic_us, us
-from unstale.cache.drivers import Driver
+from unstale.cache.drivers import Driver, IsGone
 from unstale.cache.forks import ForkSafe
 from unstale.cache.observing import Reporter
 from unstale.cache.read import Read
 from unstale.errors import CircuitOpenError, OverloadedError
+
+_RECLAIM_EVERY_S = 0.5
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -57,10 +59,22 @@ class Slot:
     queue: "LoadQueue"
     tenants: set[str]
     outer: "Slot | None"
+    is_gone: IsGone
+    """It says whether the slot's owner may never come to release it."""
     granted: Future[None] = field(default_factory=Future)
     borrower: "Slot | None" = None
     next_borrowers: Waiters = field(default_factory=OrderedDict)
     parked_for: str | None = None
+
+    def __enter__(self) -> "Slot":
+        return self
+
+    def __exit__(self, kind: object, *_: object) -> None:
+        if kind is GeneratorExit:
+            # The garbage collector is closing a lost task, perhaps while this thread has the lock.
+            self.is_gone = lambda: True
+        else:
+            self.queue.release(self)
 
 
 class LoadQueue(ForkSafe):
@@ -85,7 +99,9 @@ class LoadQueue(ForkSafe):
         self._parked: dict[str, Waiters] = {}
         self._eased: OrderedDict[str, None] = OrderedDict()  # These tenants may have room.
 
-    def slot(self, keys: Iterable[str], outer: Slot | None) -> Slot:
+    def slot(
+        self, keys: Iterable[str], outer: Slot | None, is_gone: IsGone = lambda: False
+    ) -> Slot:
         """Makes a slot for a load of these keys, without requesting it."""
         prefix = self._limits.tenant_prefix
         tenants = {
@@ -93,7 +109,7 @@ class LoadQueue(ForkSafe):
             for key in keys
             if prefix is not None and key.startswith(prefix)
         }
-        return Slot(self, tenants, outer if outer and outer.queue is self else None)
+        return Slot(self, tenants, outer if outer and outer.queue is self else None, is_gone)
 
     def has_room(self, slot: Slot) -> bool:
         """Says whether a request would be granted at once. It reserves nothing."""
@@ -130,6 +146,12 @@ class LoadQueue(ForkSafe):
                 self._lend(slot.outer)
             else:
                 self._withdraw(slot)
+
+    def reclaim(self) -> None:
+        """Releases the slots of owners that are gone. One that comes back runs above the cap."""
+        while gone := [slot for slot in self._running.copy() if slot.is_gone()]:
+            for slot in gone:
+                self.release(slot)
 
     def _lend(self, lender: Slot) -> None:
         if lender.next_borrowers and not lender.borrower:
@@ -223,27 +245,24 @@ class LoadRunner:
         self._breaker = Breaker(limits.failures or math.inf, limits.cooldown)
 
     def slot(self, read: Read, keys: Sequence[str]) -> Slot:
-        return self.queue.slot(keys, read.outer.slot if read.outer else None)
+        """Makes a slot, which a `with` block releases."""
+        self.queue.reclaim()
+        outer = read.outer.slot if read.outer else None
+        return self.queue.slot(keys, outer, self._driver.watch_caller())
 
     async def run(self, read: Read, keys: Sequence[str]) -> None:
         """Waits for a turn, and puts the values in `read.results`."""
-        slot = self.slot(read, keys)
-        try:
+        with self.slot(read, keys) as slot:
             await self.admit(read, slot)
             await self.call(read, keys, slot)
-        finally:
-            self.queue.release(slot)
 
     async def run_if_idle(self, read: Read, keys: Sequence[str]) -> bool:
         """Runs a load that nobody needs. It never waits, and has no say in the circuit."""
-        slot = self.slot(read, keys)
-        try:
+        with self.slot(read, keys) as slot:
             if self._breaker.is_open or not self.queue.request(slot):
                 return False
             await self._call(read, keys, scope.Load(read.terms.floor_us, slot), breaker=None)
             return True
-        finally:
-            self.queue.release(slot)
 
     async def admit(self, read: Read, slot: Slot) -> None:
         """Returns once the slot is granted. Release it whatever happens."""
@@ -252,10 +271,12 @@ class LoadRunner:
         if not (slot.outer or self._breaker.allows()):
             self._reporter.report("rejected", label, "circuit-open")
             raise CircuitOpenError(f"not loading {label}: the last loads all failed")
-        if not self.queue.request(slot):
+        while not self.queue.request(slot) and (left_s := wait_s - read.queued_us / 1e6) > 0:
             since_us = monotonic_us()
-            await self._driver.wait(slot.granted, max(wait_s - read.queued_us / 1e6, 0))
+            await self._driver.wait(slot.granted, min(left_s, _RECLAIM_EVERY_S))
             read.queued_us += monotonic_us() - since_us
+            if not slot.granted.done():
+                self.queue.reclaim()
         if not slot.granted.done():
             self._reporter.report("rejected", label, "overloaded")
             raise OverloadedError(f"not loading {label}: no turn came in {wait_s} s")

@@ -48,11 +48,11 @@ class MissHandler:
             lock_s = 0  # The lock's owner is waiting for this very read.
         locked, keys = requests if lock_s else (), [request.key for request in requests]
         for request in requests:
+            read.note_holds(request.values)
             bucket = self._backend.bucket(request)
             request.stamps |= self._reach.respelled(read, bucket, request.key, request.tags)
-        slot = self._runner.slot(read, keys)
         try:
-            try:
+            with self._runner.slot(read, keys) as slot:
                 taken = await self._begin(read, requests, slot, owner, lock_s)
                 if isinstance(taken, Conflict):
                     return taken
@@ -61,8 +61,6 @@ class MissHandler:
                 load = await self._runner.call(
                     read, keys, slot, {request.lock_name for request in locked}
                 )
-            finally:
-                self._runner.queue.release(slot)
             if taken is None:
                 return None
             try:
@@ -224,6 +222,7 @@ def build_entry(
         identity=terms.identity,
         codec=terms.codec,
         payload=read.dumps(value),
+        own_sources=policy.source,
     )
     if foreign := inherited.foreign:
         # Its invalidation may have reached this bucket first, and even before this load began.

@@ -100,6 +100,9 @@ class Reach:
                 proofs |= dict.fromkeys(findings.bad_entries, Proof.DOUBTFUL)
             elif not all(each.shapes or each.had_watermark for each in rules):
                 proofs |= dict.fromkeys(findings.bad_entries, Proof.PREMATURE)
+        # A released worker's deletes do not reach a stamp that only a replica has.
+        if await self._backend.is_replica():
+            return dict.fromkeys(proofs, Proof.DOUBTFUL)
         # A load that began before the rules were known took no stamps for other spellings.
         found = self.respelled(read, bucket, None, loaded.found_tags)
         for request, its in loaded.stamps.items():

@@ -114,11 +114,10 @@ class Read:
         snapshot_us = self.snapshot_us and clock.at_most(self.snapshot_us)
         terms.floor_us = floor_of(start_us, self.policy.budget, self.token_us, snapshot_us)
 
-    def note_holds(self, values: Values, cause: str) -> None:
-        """Remembers the holds that a miss found, since its load may come to depend on one."""
+    def note_holds(self, values: Values) -> None:
+        """Remembers the holds that a fetch found, since a load may come to depend on one."""
         if stored := values[holds.NAME]:
             self.holds = holds.in_force(stored, self.terms.start_us).keys() | self.holds
-            self.is_held |= cause == "held"
 
     def lag_wait_s(self, clock: ClockReading) -> float:
         """Returns the time until a lagging loader sees every commit that this call must reflect."""

@@ -88,13 +88,15 @@ class Block:
             scope.load.is_storable = False
         self._undo.append((_SCOPE.set(scope._replace(**changes)), changes.get("snapshot")))
 
-    def __exit__(self, *_: object) -> None:
+    def __exit__(self, kind: object = None, *_: object) -> None:
         undo, snapshot = self._undo.pop()
         if snapshot:
             snapshot.is_open = False
         try:
             _SCOPE.reset(undo)
         except ValueError:
+            if kind is GeneratorExit:  # The garbage collector is closing a lost task.
+                return
             raise ValueError(
                 "this after(), snapshot() or bypass() block ended in another context than it began "
                 "in, so the reads within it may not have seen it. In a FastAPI dependency that "
@@ -104,8 +106,8 @@ class Block:
     async def __aenter__(self) -> None:
         self.__enter__()
 
-    async def __aexit__(self, *_: object) -> None:
-        self.__exit__()
+    async def __aexit__(self, kind: object = None, *_: object) -> None:
+        self.__exit__(kind)
 
 
 def depends_on(*tags: str) -> None:

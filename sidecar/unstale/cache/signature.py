@@ -1,14 +1,24 @@
 """Spells a decorated function's key and tags from its arguments."""
 
 import inspect
+import math
+import sys
 import typing
 from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from itertools import combinations
 from types import SimpleNamespace
 from typing import Any
 
 from unstale.cache import checks, codecs
 from unstale.cache.entry import Identity
 from unstale.rules.template import Placeholder, Template, trim
+
+if sys.version_info >= (3, 14):
+    from annotationlib import Format
+
+_BY_PLACE_OR_NAME = inspect.Parameter.POSITIONAL_OR_KEYWORD
+_MAX_INJECTED = 3
 
 
 class _Argument(Placeholder):
@@ -33,14 +43,13 @@ class Signature:
     def __init__(
         self, function: Callable[..., Any], key: str, tags: Iterable[str], ignore: Iterable[str]
     ) -> None:
-        self._function, self._signature = function, inspect.signature(function)
+        self._function = function
+        self._signature, self._returns = _inspect(function)
         self._key = Template(checks.text("key", key), _Argument)
         self._tags = [Template(tag, _Argument) for tag in checks.texts("tags", tags)]
         declared = self._signature.parameters
         is_simple = all(each.kind <= each.POSITIONAL_OR_KEYWORD for each in declared.values())
         self._positional = list(declared) if is_simple else []
-        returns = self._signature.return_annotation
-        self._returns = returns if isinstance(returns, str) else inspect.formatannotation(returns)
 
         title, parameters = function.__qualname__, declared.keys()
         ignored, in_key = set(checks.texts("ignore", ignore)), _parameters(self._key)
@@ -51,6 +60,15 @@ class Signature:
                 f"{title}: the key {key!r} leaves out {', '.join(forgotten)}, so callers that "
                 f"differ in it would get each other's values; add it, or pass ignore={forgotten}"
             )
+        by_place = [name for name in declared if declared[name].kind <= _BY_PLACE_OR_NAME]
+        has_rest = any(each.kind == each.VAR_POSITIONAL for each in declared.values())
+        self._most_args = math.inf if has_rest else len(by_place)
+        # A wrapper shows the signature of what it wraps, even if it supplies some arguments itself.
+        is_wrapper = hasattr(function, "__wrapped__")
+        places = [at for at, name in enumerate(by_place) if is_wrapper and name not in in_key]
+        self._injections = [
+            chosen for count in range(_MAX_INJECTED) for chosen in combinations(places, count + 1)
+        ]
 
     def return_type(self) -> object:
         """Resolves the annotation late, for it may name a class that is defined further down."""
@@ -70,12 +88,38 @@ class Signature:
         key, parts = _spell(self._key, arguments)
         return key, [_spell(tag, arguments)[0] for tag in self._tags], (self._returns, *parts)
 
+    def is_ambiguous(self, names: tuple[str, list[str], Identity], args: Any, kwargs: Any) -> bool:
+        """Says whether the call would have other names if a wrapper supplied ignored arguments."""
+        for places in self._injections:
+            if places[0] < len(args) <= self._most_args - len(places):
+                shifted = list(args)
+                for place in places:
+                    shifted.insert(place, None)
+                with suppress(Exception):  # A session, for one, cannot stand in a key.
+                    if self.names(shifted, kwargs) != names:
+                        return True
+        return False
+
     def gives(self, names: tuple[str, list[str], Identity], args: Any, kwargs: Any) -> bool:
         """Says whether the arguments, which their owner may have changed, still give the names."""
         try:
             return self.names(args, kwargs) == names
         except Exception:
             return False
+
+
+def _inspect(function: Callable[..., Any]) -> tuple[inspect.Signature, str]:
+    """Returns the signature, and the return annotation as a text that every process agrees on."""
+    try:
+        signature = as_text = inspect.signature(function)
+    except NameError:  # Python 3.14 evaluates annotations only now, and one names an absent type.
+        if sys.version_info >= (3, 14):
+            signature = inspect.signature(function, annotation_format=Format.FORWARDREF)
+            as_text = inspect.signature(function, annotation_format=Format.STRING)
+        else:
+            raise
+    returns = as_text.return_annotation
+    return signature, returns if isinstance(returns, str) else inspect.formatannotation(returns)
 
 
 def _arguments(template: Template) -> list[_Argument]:

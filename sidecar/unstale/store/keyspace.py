@@ -3,7 +3,6 @@
 import re
 import time
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import pairwise
 from typing import Any
 
 from unstale import urls
@@ -50,11 +49,11 @@ class Keyspace:
         return wire.microseconds(reply) // 1000
 
     def is_replica(self) -> bool:
-        """Says whether a replica answers. Unlike INFO and ROLE, HELLO needs no permission."""
+        """Says whether a replica answers."""
         if self.is_cluster:  # Its replicas redirect every command.
             return False
-        (reply,) = run_blocking(self._router.ask([(0, ("HELLO",))]))
-        return isinstance(reply, list) and (b"role", b"replica") in pairwise(reply)
+        (reply,) = run_blocking(self._router.ask([(0, wire.HELLO)]))
+        return wire.says_replica(reply)
 
     def primaries(self) -> list[str]:
         return run_blocking(self._router.primaries())

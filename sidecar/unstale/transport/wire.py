@@ -3,6 +3,7 @@
 import hashlib
 from collections.abc import Coroutine, Iterable, Sequence
 from functools import cache
+from itertools import pairwise
 from typing import Any, TypeVar
 
 from unstale import resources
@@ -10,6 +11,9 @@ from unstale import resources
 T = TypeVar("T")
 Key = str | bytes
 Command = tuple[str | bytes | int, ...]
+
+HELLO: Command = ("HELLO",)
+"""It tells a server's role. Unlike INFO and ROLE, it needs no permission."""
 
 _SCRIPTS: dict[object, str] = {}
 
@@ -25,6 +29,12 @@ def script_load(call: Command) -> Command:
 
 def microseconds(time_reply: Sequence[bytes]) -> int:
     return int(time_reply[0]) * 1_000_000 + int(time_reply[1])
+
+
+def says_replica(hello_reply: object) -> bool:
+    if isinstance(hello_reply, dict):
+        return bool(hello_reply.get(b"role") == b"replica")
+    return isinstance(hello_reply, list) and (b"role", b"replica") in pairwise(hello_reply)
 
 
 def run_blocking(flow: Coroutine[Any, Any, T]) -> T:

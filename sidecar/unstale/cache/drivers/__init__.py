@@ -17,6 +17,7 @@ from unstale.transport.wire import Command
 from unstale.urls import Topology
 
 Work = Coroutine[Any, Any, None]
+IsGone = Callable[[], bool]
 
 
 class Driver(Protocol):
@@ -39,8 +40,11 @@ class Driver(Protocol):
     async def shield(self, work: Work) -> None:
         """Finishes the work even if the caller is cancelled."""
 
-    def spawn(self, work: Callable[[], Work], ended: Callable[[], None]) -> None:
-        """Starts the work in a copy of this context. It calls `ended` even if that never runs."""
+    def spawn(self, work: Callable[[], Work], ended: Callable[[], object]) -> None:
+        """Starts the work in a copy of this context. It calls `ended` unless the caller is gone."""
+
+    def watch_caller(self) -> IsGone:
+        """Returns a test of whether the caller's event loop has stopped, perhaps for good."""
 
 
 def topology_of(server: object, client_class: Any) -> Topology:

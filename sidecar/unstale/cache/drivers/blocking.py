@@ -11,7 +11,7 @@ from typing import Any
 import redis
 from redis.retry import Retry
 
-from unstale.cache.drivers import Work, topology_of
+from unstale.cache.drivers import IsGone, Work, topology_of
 from unstale.cache.drivers.connections import FAILURES, IdleConnections, OutageGuard
 from unstale.transport import pools
 from unstale.transport.wire import Command, run_blocking
@@ -64,7 +64,7 @@ class BlockingDriver:
     async def shield(self, work: Work) -> None:
         await work
 
-    def spawn(self, work: Callable[[], Work], ended: Callable[[], None]) -> None:
+    def spawn(self, work: Callable[[], Work], ended: Callable[[], object]) -> None:
         def run() -> None:
             try:
                 run_blocking(work())
@@ -75,6 +75,9 @@ class BlockingDriver:
             threading.Thread(target=contextvars.copy_context().run, args=[run], daemon=True).start()
         except RuntimeError:  # No thread is to be had, which need not fail a hit.
             ended()
+
+    def watch_caller(self) -> IsGone:
+        return lambda: False  # A thread always runs its `finally`.
 
     def _attach(self, address: str) -> tuple[Any, IdleConnections, OutageGuard]:
         if self._is_ours:

@@ -2,15 +2,18 @@
 
 import asyncio
 import inspect
+import weakref
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future
+from contextlib import suppress
 from typing import Any
 
 import redis.asyncio
 from redis.asyncio.retry import Retry
 
-from unstale.cache.drivers import Work, topology_of
+from unstale.cache.drivers import IsGone, Work, loops, topology_of
 from unstale.cache.drivers.connections import FAILURES, IdleConnections, OutageGuard
+from unstale.errors import UnavailableError
 from unstale.transport import pools
 from unstale.transport.wire import Command
 
@@ -25,20 +28,11 @@ class EventedDriver:
         self._server: Any = server
         self._timeout_s = timeout_s
         self._outages: dict[str, OutageGuard] = {}
-        self._nodes: dict[tuple[asyncio.AbstractEventLoop, str], _Connections] = {}
         if server:
             self._open(self.topology.example)  # A bad option is an error now.
-        self._tasks: set[asyncio.Task[None]] = set()
 
     async def close(self) -> None:
-        loop = asyncio.get_running_loop()
-        tasks = [task for task in tuple(self._tasks) if task.get_loop() is loop]
-        for task in tasks:
-            task.cancel()
-        await asyncio.gather(*tasks, return_exceptions=True)
-        for place in tuple(self._nodes) if isinstance(self._server, str) else ():
-            if place[0] is loop and (connections := self._nodes.pop(place, None)):
-                await connections.pool.aclose()
+        await loops.belongings(self).close()
 
     def describe(self, address: str) -> str:
         return self._outages[address].address
@@ -46,18 +40,26 @@ class EventedDriver:
     async def send(
         self, address: str, commands: Sequence[Command], despite_outage: bool
     ) -> list[Any]:
-        loop = asyncio.get_running_loop()
-        connections = self._nodes.get((loop, address)) or self._attach(loop, address)
-        outage = self._outages[address]
+        connections = loops.belongings(self).connections.get(address) or self._attach(address)
+        outage, task = self._outages[address], asyncio.current_task()
+        if cancellations := task.cancelling() if task else 0:
+            await asyncio.sleep(0)  # One of them may not have been delivered yet.
         async with connections.turns:
             is_probe = outage.check(despite_outage)
             try:
-                replies = await connections.exchange(commands)
+                replies: list[Any] | UnavailableError = await connections.exchange(commands)
             except FAILURES as error:
-                raise outage.failed(error) from None
+                replies = outage.failed(error)
             finally:
                 if is_probe:
                     outage.probe_ended()
+        if task and task.cancelling() > cancellations:
+            # redis-py sends within `wait_for`, which before Python 3.12 drops a cancellation that
+            # comes as it ends. anyio knows only its own, so it first gets a turn to send it again.
+            await asyncio.sleep(0)
+            raise asyncio.CancelledError
+        if isinstance(replies, UnavailableError):
+            raise replies
         outage.answered(replies)
         return replies
 
@@ -69,19 +71,31 @@ class EventedDriver:
         await asyncio.sleep(seconds)
 
     async def wait(self, future: Future[None], seconds: float) -> None:
-        await asyncio.wait([waiter := asyncio.wrap_future(future)], timeout=seconds)
-        waiter.cancel()
+        loop, done = asyncio.get_running_loop(), asyncio.Event()
+
+        def wake(_: object) -> None:
+            with suppress(RuntimeError):  # The loop has been closed.
+                loop.call_soon_threadsafe(done.set)
+
+        future.add_done_callback(wake)
+        with suppress(TimeoutError):
+            async with asyncio.timeout(seconds):
+                await done.wait()
 
     async def shield(self, work: Work) -> None:
         await asyncio.shield(self._start(work))
 
-    def spawn(self, work: Callable[[], Work], ended: Callable[[], None]) -> None:
+    def spawn(self, work: Callable[[], Work], ended: Callable[[], object]) -> None:
         self._start(work()).add_done_callback(lambda _: ended())
 
+    def watch_caller(self) -> IsGone:
+        reference = weakref.ref(asyncio.get_running_loop())
+        return lambda: (loop := reference()) is None or not loop.is_running()
+
     def _start(self, work: Work) -> asyncio.Task[None]:
-        task = asyncio.create_task(work)
-        self._tasks.add(task)  # The loop refers to its tasks only weakly.
-        task.add_done_callback(self._tasks.discard)
+        tasks = loops.belongings(self).tasks
+        tasks.add(task := asyncio.create_task(work))
+        task.add_done_callback(tasks.discard)
         return task
 
     def _open(self, address: str) -> Any:
@@ -90,12 +104,11 @@ class EventedDriver:
         url = self.topology.url(address)
         return pools.from_url(_Pool, Retry, url, self._timeout_s)
 
-    def _attach(self, loop: asyncio.AbstractEventLoop, address: str) -> "_Connections":
-        for closed in [each for each in tuple(self._nodes) if each[0].is_closed()]:
-            self._nodes.pop(closed, None)
+    def _attach(self, address: str) -> "_Connections":
         connections = _Connections(self._open(address), is_ours=isinstance(self._server, str))
         self._outages.setdefault(address, OutageGuard(connections.pool))
-        return self._nodes.setdefault((loop, address), connections)
+        loops.belongings(self).connections[address] = connections
+        return connections
 
 
 class _Pool(redis.asyncio.ConnectionPool):
@@ -122,6 +135,10 @@ class _Connections:
         self.pool, self._is_ours, self._idle = pool, is_ours, IdleConnections()
         self.turns = asyncio.Semaphore(min(_MAX_CONNECTIONS, pool.max_connections))
 
+    async def close(self) -> None:
+        if self._is_ours:
+            await self.pool.aclose()
+
     async def exchange(self, commands: Sequence[Command]) -> list[Any]:
         connection, is_warm = self._idle.take()
         if not is_warm:
@@ -138,6 +155,8 @@ class _Connections:
                     replies.append(pools.with_code(refusal))
             if pools.was_demoted(replies):
                 await connection.disconnect(nowait=True)
+        except GeneratorExit:
+            raise  # The event loop has gone, so nothing can be awaited.
         except BaseException:
             await connection.disconnect(nowait=True)  # Or its next user would read our replies.
             await self.pool.release(connection)

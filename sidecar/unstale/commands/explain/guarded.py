@@ -61,7 +61,8 @@ def judge(seen: Snapshot, declared: Set[str], budget_s: float) -> Verdict:
     if budget_s == 0:
         return Verdict(False, "bypassed", "a budget of 0 always calls the loader")
     entry = seen.entry
-    policy = Policy(source=entry.sources if entry else frozenset(), budget=budget_s)
+    sources = (entry.own_sources or entry.sources) if entry else frozenset()
+    policy = Policy(source=sources, budget=budget_s)
     floor_us, codec = entries.floor_of(seen.now_us, budget_s), entry.codec if entry else ""
     terms = entries.Terms(policy, seen.now_us, floor_us, _CLOCK_SKEW_US, codec=codec)
     cause = entries.judge(terms, declared, entry, seen.values, seen.is_stored).cause
@@ -85,7 +86,7 @@ def _why(cause: str, seen: Snapshot, declared: Set[str], budget_s: float) -> str
         return f"{first_names(gone, 3)} went after its load began"
     if cause == "expired":
         return "its TTL has passed"
-    age_s = _seconds(seen.now_us - entry.vouched_to(seen.values, entry.sources))
+    age_s = _seconds(seen.now_us - entry.vouched_to(seen.values))
     known = f"it is known to be right as of {age_s:g} s ago"
     if cause == "unvouched":
         return f"{known}, too long for a budget of {budget_s:g} s; {_why_unvouched(entry, seen)}"
