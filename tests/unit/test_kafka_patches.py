@@ -177,9 +177,10 @@ def test_is_hang_up_knows_a_tls_alert_that_the_client_takes_for_a_frame(failure)
     assert patches.is_hang_up(owner.failures[0].error)
 
 
-def test_use_lean_records_reaches_the_clients_parsing_of_a_fetch():
-    builder, where = MemoryRecordsBuilder(2, 0, 1024), TopicPartition("topic", 0)
-    builder.append(0, None, b"value")
+def test_use_lean_records_reaches_the_clients_parsing_of_a_fetch_and_limits_a_poll():
+    builder, where = MemoryRecordsBuilder(2, 0, 2**23), TopicPartition("topic", 0)
+    for _ in range(6):
+        builder.append(0, None, bytes(2**20))
     builder.close()
     answer = SimpleNamespace(
         records=bytes(builder.buffer()),
@@ -195,7 +196,7 @@ def test_use_lean_records_reaches_the_clients_parsing_of_a_fetch():
             patches.use_lean_records(consumer)
             consumer.assign([where])
             consumer.seek(where, 0)
-            parsed = consumer._fetcher._parse_fetched_data(
-                CompletedFetch(where, 0, 12, answer, None)
-            )
-            assert parsed.take() == [patches.Record("topic", 0, 0, None, b"value")]
+            consumer._fetcher._completed_fetches.append(CompletedFetch(where, 0, 12, answer, None))
+            polls = [consumer._fetcher.fetched_records(100)[0][where] for _ in range(2)]
+    assert [[each.offset for each in poll] for poll in polls] == [[0, 1, 2, 3], [4, 5]]
+    assert isinstance(polls[0][0], patches.Record)

@@ -18,10 +18,12 @@ from kafka.record.util import calc_crc32c
 
 from unstale import events
 from unstale.events.intake import Intake
-from unstale.kafka.patches import LeanRecords, Record
+from unstale.kafka.patches import MAX_RECORD_BYTES, LeanRecords, Record
 from unstale.worker.batch import Batch
 
-FIELD = st.none() | st.binary(max_size=200) | st.sampled_from([b"x" * 64, b"x" * 8192])
+FIELD = (
+    st.none() | st.binary(max_size=200) | st.sampled_from([b"x" * 64, b"x" * 8192, b"x" * 200_000])
+)
 HEADERS = st.lists(st.tuples(st.text(max_size=5), FIELD), max_size=2)
 RECORD = st.tuples(st.integers(1, 200), st.integers(0, 2**50), FIELD, FIELD, HEADERS)
 BATCH = st.tuples(st.integers(0, 4), st.booleans(), st.lists(RECORD, min_size=1, max_size=5))
@@ -29,14 +31,14 @@ BATCH = st.tuples(st.integers(0, 4), st.booleans(), st.lists(RECORD, min_size=1,
 
 def packed(base, compression, is_control, records):
     """Returns the batch and the next one's offset. Offsets have gaps, as after compaction."""
-    builder, delta = DefaultRecordBatchBuilder(2, compression, 0, -1, -1, -1, 2**20), -1
+    builder, delta = DefaultRecordBatchBuilder(2, compression, 0, -1, -1, -1, 2**30), -1
     for gap, timestamp, key, value, headers in records:
         delta += gap
         builder.append(delta, timestamp, key, value, headers)
     batch = builder.build()
     struct.pack_into(">q", batch, 0, base)
     struct.pack_into(">i", batch, 12, base % 7)  # The leader's epoch.
-    batch[22] |= 0x20 * is_control
+    batch[22] |= 0x20 * is_control | 0x08 * (base % 2)  # The latter dates it by the broker.
     return resealed(batch), base + delta + 1
 
 
@@ -50,7 +52,8 @@ def read(kind, data, start=0, count=100):
     part, takes = kind(start, TopicPartition("topic", 3), MemoryRecords(data)), []
     while part:
         records = [
-            (r.topic, r.partition, r.offset, r.key, r.value, r.headers) for r in part.take(count)
+            (r.topic, r.partition, r.offset, r.timestamp, r.key, r.value, r.headers)
+            for r in part.take(count)
         ]
         takes.append((records, part.next_fetch_offset, part.leader_epoch))
     return takes
@@ -74,8 +77,25 @@ def test_the_message_format_before_kafka_0_11_is_read_too():
     builder = LegacyRecordBatchBuilder(1, 0, 2**20)
     builder.append(5, 0, None, b"old")
     assert read(LeanRecords, bytes(builder.build())) == [
-        ([("topic", 3, 5, None, b"old", [])], 6, -1)
+        ([("topic", 3, 5, 0, None, b"old", [])], 6, -1)
     ]
+
+
+@pytest.mark.parametrize("compression", range(5))
+@pytest.mark.parametrize("is_in_key", [False, True])
+def test_a_huge_record_is_cut_and_its_neighbours_are_whole(compression, is_in_key):
+    huge = b"x" * MAX_RECORD_BYTES
+    fields = (huge, b"small") if is_in_key else (b"key", huge)
+    records = [(1, 0, None, b"before", []), (1, 0, *fields, []), (1, 0, None, b"after", [])]
+    data = MemoryRecords(packed(0, compression, False, records)[0])
+    part = LeanRecords(0, TopicPartition("topic", 3), data)
+    (before, cut), (after,) = part.take(), part.take()
+    assert [(each.value, each.cut_from) for each in (before, after)] == [
+        (b"before", 0),
+        (b"after", 0),
+    ]
+    assert (cut.offset, cut.key, cut.cut_from > len(huge)) == (1, None, True)
+    assert cut.value is None if is_in_key else 4096 < len(cut.value) < 2**20
 
 
 def test_a_damaged_batch_is_refused():
@@ -95,7 +115,7 @@ def test_a_record_that_its_batch_does_not_count_is_not_skipped():
 
 
 def test_broken_headers_do_not_keep_a_record_from_the_dead_letters():
-    assert Record("topic", 0, 0, None, b"", b"\x04\x02a\x02b\x02").headers == [("a", b"b")]
+    assert Record("topic", 0, 0, 0, None, b"", b"\x04\x02a\x02b\x02").headers == [("a", b"b")]
 
 
 def test_a_partition_that_gave_records_goes_to_the_back_of_the_next_fetch():

@@ -1,9 +1,9 @@
 """A topic that is a list, for tests that must decide when each record arrives."""
 
 import json
-from types import SimpleNamespace
 
 from unstale.kafka.consumer import Partition
+from unstale.kafka.patches import Record
 
 PARTITION = Partition("log", 0)
 
@@ -26,7 +26,7 @@ class ListedTopic:
         unread = list(enumerate(self.values))[self.position :]
         self.position += len(unread)
         if unread:
-            worker.receive([SimpleNamespace(offset=n, value=value) for n, value in unread], now)
+            worker.receive([Record(*PARTITION, n, 0, None, value) for n, value in unread], now)
 
     def group_offset(self, partition):
         return self.committed

@@ -57,6 +57,25 @@ def test_an_oversized_record_is_parked_whole_or_else_cut(server, topic, start_wo
     assert second["unstale.truncated"] == "1"
 
 
+def test_a_record_that_inflates_hugely_is_parked_cut_and_replay_passes_it_too(
+    server, topic, start_worker, unstale
+):
+    put(server, "a", "b", "spared")
+    start_worker()
+    padded = b'{"v":1,"keys":["spared"]}' + b" " * 20_000_000
+    topic.publish(
+        [{"v": 1, "keys": ["a"]}, padded, {"v": 1, "keys": ["b"]}],
+        compression_type="zstd",
+        max_request_size=2**25,
+    )
+    await_applied(server, topic)
+    ((value, headers),) = dead_letters(topic)
+    assert (value, headers["unstale.truncated"]) == (padded[:4096], "1")
+    assert "too large: 20000" in headers["unstale.reason"]
+    assert "too large: 20000" in unstale("replay", "--topic", topic.name, "--offset", 0).stdout
+    assert plain_keys(server) == {"spared"}
+
+
 def test_a_dead_letter_keeps_its_key_and_headers(server, topic, start_worker):
     start_worker()
     with closing(KafkaProducer(bootstrap_servers=topic.servers)) as producer:

@@ -1,7 +1,6 @@
 """The worker on Debezium's own topics."""
 
 import json
-from types import SimpleNamespace
 
 import pytest
 from kafka import TopicPartition
@@ -12,6 +11,7 @@ from stack.topics import Topic
 from unstale.access import KafkaAccess
 from unstale.kafka.clients import Clients
 from unstale.kafka.dead_letters import DeadLetters
+from unstale.kafka.patches import Record
 
 
 @pytest.fixture
@@ -96,6 +96,19 @@ def test_whatever_the_worker_missed_widens_and_a_restart_alone_does_not(
     assert restart(unseen) == ({"user:7:login"}, ["new-partition"])
 
 
+def test_a_row_that_is_too_large_to_read_widens_every_rule(server, topic, start_worker, raw):
+    users = of_table(topic)
+    worker = start_worker(raw=raw)
+    users.publish([None])
+    await_applied(server, users)
+    put(server, "user:1", "user:1:login")
+    users.publish(
+        [insert(id=1, bio="x" * 9_000_000)], compression_type="zstd", max_request_size=2**24
+    )
+    eventually(lambda: plain_keys(server) == {"user:1:login"})
+    assert "too large" in worker.logged("dead letter")[0]["reason"]
+
+
 def test_a_bad_record_is_parked_and_replay_reads_letters_by_their_topics_rules(
     server, topic, start_worker, raw, unstale
 ):
@@ -113,8 +126,7 @@ def test_a_bad_record_is_parked_and_replay_reads_letters_by_their_topics_rules(
     worker.stop()
 
     letters = DeadLetters(Clients(KafkaAccess(topic.servers)), f"{topic.name}.dead")
-    place = {"topic": users.name, "partition": 0, "offset": 9, "key": None, "headers": []}
-    letters.send(SimpleNamespace(**place, value=json.dumps(insert(id=2)).encode()), "mended")()
+    letters.send(Record(users.name, 0, 9, 0, None, json.dumps(insert(id=2)).encode()), "mended")()
     letters.close()
     done = unstale("replay", "--dead-letters", "--raw", raw, "--topic", topic.name, "--json")
     (reason,) = json.loads(done.stdout)["bad"]

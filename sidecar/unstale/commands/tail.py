@@ -19,7 +19,8 @@ from unstale.settings import Settings
 
 if TYPE_CHECKING:
     from unstale.events.intake import Intake
-    from unstale.kafka.history import History, Record
+    from unstale.kafka.history import History
+    from unstale.kafka.patches import Record
 
 _NAMES_SHOWN = 12
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
@@ -127,6 +128,7 @@ class SeenEvent:
     def of(cls, record: "Record", intake: "Intake") -> "SeenEvent":
         place = record.partition, record.offset, record.timestamp
         try:
+            events.check_whole(record.cut_from)
             return cls(*place, intake.read(record.value or b""))
         except events.BadEventError as error:
             return cls(*place, {}, str(error))

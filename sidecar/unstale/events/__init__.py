@@ -89,6 +89,12 @@ def check(document: Any, schema: Any = _VALIDATOR) -> Event:
     return event
 
 
+def check_whole(cut_from: int) -> None:
+    """Takes the size of a record that was too large to read, or else 0."""
+    if cut_from:
+        raise BadEventError(f"too large: {cut_from} bytes once decompressed")
+
+
 def check_version(version: object, what: str) -> None:
     """JSON Schema takes 1e20 for an integer, though its last digits are gone."""
     if type(version) is not int or not -(2**63) <= version < 2**64:

@@ -2,7 +2,7 @@
 
 import gc
 from collections import deque
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from typing import Any
 
@@ -14,17 +14,7 @@ from unstale.kafka import patches
 from unstale.kafka.patches import ExplainedError
 
 TIMEOUT_MS = 10_000
-_POLL_BYTES, _POLL_RECORDS = 4 * 1024 * 1024, 2000
 _PROTOCOL = "UNSTALE_KAFKA_SECURITY_PROTOCOL"
-
-
-def poll_size(last_size: int, records: Iterable[Any]) -> int:
-    """Returns how many records the next poll may take, so that they fill a few megabytes.
-
-    The client limits only compressed bytes, which can stand for a thousand times more.
-    """
-    largest = max(len(each.value or b"") for each in records)
-    return min(_POLL_BYTES // (largest + 1) + 1, 2 * last_size, _POLL_RECORDS)
 
 
 class Clients:
@@ -38,7 +28,7 @@ class Clients:
         return self._open(KafkaAdminClient)
 
     def consumer(self, group: str | None, **settings: object) -> Any:
-        return self._open(
+        consumer = self._open(
             KafkaConsumer,
             group_id=group,
             enable_auto_commit=False,
@@ -52,8 +42,11 @@ class Clients:
             retry_backoff_ms=10,
             metadata_max_age_ms=10_000,
             metrics_enabled=False,
+            max_poll_records=2000,
             **settings,
         )
+        patches.use_lean_records(consumer)
+        return consumer
 
     def producer(self) -> Any:
         return self._open(

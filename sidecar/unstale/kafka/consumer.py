@@ -19,10 +19,9 @@ from unstale.kafka.clients import (
     close_clients,
     create_topic,
     find_topic,
-    poll_size,
 )
 from unstale.kafka.dead_letters import DeadLetters
-from unstale.kafka.patches import Record, finish_every_join, use_lean_records
+from unstale.kafka.patches import Record, finish_every_join
 from unstale.kafka.watchdog import Stall, Watchdog
 
 _log = structlog.get_logger()
@@ -74,7 +73,6 @@ class KafkaSource:
         self._dead_letters = DeadLetters(self._clients, f"{topic}.dead")
         self._started_ms = int(time.time() * 1000)
         self._probe_at = 0.0
-        self._max_records = 8
         self._admin: Any = None
         self._consumer: Any = None
         self._listener: Any = None
@@ -184,7 +182,6 @@ class KafkaSource:
             self.assigned = set()
             return
         self._consumer = self._clients.consumer(self._group, **(_SPREAD if self._is_raw else {}))
-        use_lean_records(self._consumer)
         finish_every_join(self._consumer)
         # It looks before it joins, since the members of a new group commit as soon as they have.
         self._of_new_topics = set(chain.from_iterable(map(self._partitions_if_new, self.topic_ids)))
@@ -213,16 +210,15 @@ class KafkaSource:
     def _fetch(self, timeout_s: float) -> Polled:
         polled = Polled()
         try:
-            fetched = self._consumer.poll(timeout_s * 1000, self._max_records)
+            fetched = self._consumer.poll(timeout_s * 1000)
             polled.records = {Partition(*where): records for where, records in fetched.items()}
         except errors.OffsetOutOfRangeError as error:
             polled.gaps = {Partition(*where) for where in error.args[0]}
         except errors.LogTruncationError as error:
             polled.gaps = {Partition(*where) for where in error.divergent_offsets}
-        if polled.records:
-            self._max_records = poll_size(self._max_records, chain(*polled.records.values()))
-            if not self._is_raw:  # Records show that their topic is there, and nothing of others.
-                self._probe_at = time.monotonic() + _PROBE_S
+        # Records show that their topic is there, and nothing of others.
+        if polled.records and not self._is_raw:
+            self._probe_at = time.monotonic() + _PROBE_S
         while self._listener.changes:
             self.assigned = self._listener.changes.pop(0)
             self._watchdog = None

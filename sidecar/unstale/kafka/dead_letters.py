@@ -17,6 +17,7 @@ from kafka.errors import (
 )
 
 from unstale.kafka.clients import Clients, create_topic, describe
+from unstale.kafka.patches import Record
 
 _log = structlog.get_logger()
 _KEPT_BYTES = 4096
@@ -33,7 +34,7 @@ class DeadLetters:
         self._refusal: Exception | None = None
         self._look_at = 0.0
 
-    def send(self, record: Any, reason: str) -> Callable[[], None]:
+    def send(self, record: Record, reason: str) -> Callable[[], None]:
         """Starts sending. The function returned waits for the end, or raises UnavailableError."""
         facts = {
             "v": 1,
@@ -45,15 +46,16 @@ class DeadLetters:
         headers = [(f"unstale.{name}", str(fact).encode()) for name, fact in facts.items()]
         # The producer cannot send a header whose value is null.
         theirs = [(name, value or b"") for name, value in record.headers]
+        cut = None, (record.value or b"")[:_KEPT_BYTES], [*headers, ("unstale.truncated", b"1")]
         with self._clients.translating():
-            sent = self._start(record.key, record.value or b"", [*theirs, *headers])
+            whole = record.key, record.value or b"", [*theirs, *headers]
+            sent = self._start(*(cut if record.cut_from else whole))
 
         def wait() -> None:
             with self._clients.translating():
                 refusal = sent()
                 if isinstance(refusal, MessageSizeTooLargeError):
-                    start = (record.value or b"")[:_KEPT_BYTES]
-                    refusal = self._start(None, start, [*headers, ("unstale.truncated", b"1")])()
+                    refusal = self._start(*cut)()
             if refusal:
                 # Waiting for someone to mend an ACL would leave every later change stale.
                 _log.error(
@@ -107,7 +109,7 @@ class DeadLetters:
         return self._refusal
 
 
-def origin(record: Any) -> str:
+def origin(record: Record) -> str:
     """Returns the topic that a dead letter came from. Our headers follow the record's own."""
     return (dict(record.headers).get("unstale.topic") or b"").decode(errors="replace")
 

@@ -4,14 +4,15 @@ import time
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import closing
 from dataclasses import dataclass
-from typing import Any, Protocol, Self
+from typing import Any, Self
 
 from kafka import TopicPartition, errors
 from kafka.admin import ConfigResource
 
 from unstale.access import KafkaAccess
 from unstale.errors import UnavailableError
-from unstale.kafka.clients import Clients, close_clients, find_topic, poll_size
+from unstale.kafka.clients import Clients, close_clients, find_topic
+from unstale.kafka.patches import Record
 
 _POLL_MS, _QUIET_S, _STALLED_S = 200, 3, 30
 _RIGHTS = "authorized_operations"
@@ -19,18 +20,6 @@ _SETTINGS = ("cleanup.policy", "retention.ms", "retention.bytes")
 
 Spans = Mapping[int, range]
 """Maps each partition to a range of its offsets."""
-
-
-class Record(Protocol):
-    """Describes the part of kafka-python's record that callers use."""
-
-    topic: str
-    partition: int
-    offset: int
-    timestamp: int
-    headers: Sequence[tuple[str, bytes | None]]
-    key: bytes | None
-    value: bytes | None
 
 
 class History:
@@ -44,7 +33,6 @@ class History:
         self._clients = Clients(access)
         self._admin: Any = None
         self._consumer: Any = None
-        self._max_records = 8
 
     def __enter__(self) -> Self:
         return self
@@ -132,16 +120,13 @@ class History:
     def _poll(self) -> list[Record]:
         with self._clients.translating():
             try:
-                fetched = self._consumer.poll(_POLL_MS, self._max_records)
+                fetched = self._consumer.poll(_POLL_MS)
             except errors.OffsetOutOfRangeError as error:
                 for place, oldest in self._consumer.beginning_offsets(list(error.args[0])).items():
                     self.overtaken.add(place.partition)
                     self._consumer.seek(place, oldest)
                 return []
-        records: list[Record] = [record for some in fetched.values() for record in some]
-        if records:
-            self._max_records = poll_size(self._max_records, records)
-        return records
+        return [record for some in fetched.values() for record in some]
 
 
 @dataclass(frozen=True)

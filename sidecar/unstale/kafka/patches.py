@@ -7,7 +7,7 @@ Each patch gives its reason, and has a test that fails when upstream moves what 
 
 import time
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import suppress
 from typing import Any, Protocol
 
@@ -20,6 +20,13 @@ from kafka.net.manager import KafkaConnectionManager
 from kafka.net.selector import NetworkSelector
 from kafka.record.util import decode_varint
 
+from unstale.kafka import inflating
+
+MAX_RECORD_BYTES = 8 * 1024 * 1024
+"""Of a larger record, only the start of its value is kept."""
+_POLL_BYTES = 4 * 1024 * 1024
+_PIECE_BYTES = 256 * 1024
+_VARINT_BYTES = 5
 _NULL = 1  # This is a length of -1, as a varint.
 _HANG_UPS = ("socket disconnected", "Handshake failed", "reset by peer", "Broken pipe")
 
@@ -210,15 +217,23 @@ def position(consumer: Any, where: Any) -> int | None:
 
 
 class Record(msgspec.Struct, gc=False):
-    """Carries what a worker needs of a Kafka record."""
+    """Carries what we need of a Kafka record."""
 
     topic: str
     partition: int
     offset: int
+    timestamp: int
     key: bytes | None
     value: bytes | None
     packed_headers: bytes = b"\0"
     """The headers stay packed, because only a dead letter needs them."""
+    size_bytes: int = 0
+    """This is the record's size once decompressed, even if it was cut."""
+
+    @property
+    def cut_from(self) -> int:
+        """Returns the record's size if it was cut, and 0 if it is whole."""
+        return self.size_bytes if self.size_bytes > MAX_RECORD_BYTES else 0
 
     @property
     def headers(self) -> Headers:
@@ -237,13 +252,32 @@ def use_lean_records(consumer: Any) -> None:
     """Makes a consumer return our `Record`s. It must read uncommitted, without deserializers.
 
     The client would build two large objects for each record, which costs more than all else that a
-    worker does with it; `docs/benchmarks.md` has the figure. The client still fetches, decompresses
-    and keeps the position.
+    worker does with it; `docs/benchmarks.md` has the figure. It would also decompress a batch at
+    once, and it limits only compressed bytes. The client still fetches, and keeps the position.
     """
-    consumer._fetcher.PartitionRecords = LeanRecords
+    consumer._fetcher.__class__ = _Fetcher
 
 
 class LeanRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
+    record_iterator: Any
+    room_bytes = _POLL_BYTES
+
+    def take(self, n: int | None = None) -> list[Record]:
+        """Also stops after the record that uses up `room_bytes`."""
+        rest = self.record_iterator
+        self.record_iterator = self._while_there_is_room(rest)
+        try:
+            return list(super().take(n))
+        finally:
+            self.record_iterator = self.record_iterator and rest  # It is None once drained.
+
+    def _while_there_is_room(self, records: Iterator[Record]) -> Iterator[Record]:
+        for record in records:
+            self.room_bytes -= record.size_bytes
+            yield record
+            if self.room_bytes <= 0:
+                return
+
     def _unpack_records(self, where: Any, batches: Any, *_: object) -> Iterator[Record]:
         self.bytes_read = batches.size_in_bytes()  # Other partitions then lead the next fetch.
         for batch in batches:
@@ -252,7 +286,8 @@ class LeanRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
             if batch.magic < 2:  # Producers wrote so before Kafka 0.11, without headers.
                 for old in batch:
                     self.next_fetch_offset = old.offset + 1
-                    yield Record(where.topic, where.partition, old.offset, old.key, old.value)
+                    place = where.topic, where.partition, old.offset, old.timestamp or 0
+                    yield Record(*place, old.key, old.value, size_bytes=len(old.value or b""))
                 continue
             self.leader_epoch = batch.leader_epoch
             for record in () if batch.is_control_batch else _records(batch, *where):
@@ -262,30 +297,60 @@ class LeanRecords(Fetcher.PartitionRecords):  # type: ignore[misc]
         self.drain()
 
 
+class _Fetcher(Fetcher):  # type: ignore[misc]
+    PartitionRecords = LeanRecords
+
+    def _append(self, drained: Any, part: LeanRecords, max_records: int, *more: object) -> int:
+        """Ends a poll that has its fill of bytes, by saying that it has its fill of records."""
+        part.room_bytes = self._room_bytes if drained else _POLL_BYTES
+        count: int = super()._append(drained, part, max_records, *more)
+        self._room_bytes: int = part.room_bytes
+        return count if part.room_bytes > 0 else max_records
+
+
 def _records(batch: Any, topic: str, partition: int) -> Iterator[Record]:
     """Yields a batch's records, as laid out under "Message Format" in Kafka's manual."""
-    iter(batch)  # This decompresses the batch.
-    data, at, base = bytes(batch._buffer), batch._pos, batch.base_offset
-    last = len(data)
+    read = inflating.reader(batch.compression_type, bytes(batch._buffer[batch._pos :]))
+    base, is_brokers_time = batch.base_offset, batch.timestamp_type == batch.LOG_APPEND_TIME
+    base_ms = batch.max_timestamp if is_brokers_time else batch.first_timestamp
+    data, at, last = b"", 0, 0
     try:
         for _ in range(batch.records_count):
+            if at + _VARINT_BYTES > last:
+                data, at = data[at:] + read(_PIECE_BYTES), 0
+                last = len(data)
             length, at = decode_varint(data, at)
-            end = at + length
-            at += 1  # This skips the attributes, and the loop skips the timestamp.
-            while data[at] & 0x80:
-                at += 1
-            delta, at = decode_varint(data, at + 1)
+            if (end := at + length) > last:
+                wanted = length if length <= MAX_RECORD_BYTES else _PIECE_BYTES
+                data, at = data[at:] + read(max(wanted - (last - at), 0)), 0
+                end, last = length, len(data)
+            later_ms, at = decode_varint(data, at + 1)  # This skips the attributes.
+            delta, at = decode_varint(data, at)
+            at_ms = base_ms if is_brokers_time else base_ms + later_ms
             key, at = (None, at + 1) if data[at] == _NULL else _field(data, at)
+            if length > MAX_RECORD_BYTES:
+                start = _field(data, at)[0] if at + _VARINT_BYTES <= last else None
+                _skip(read, length - last)
+                data, at, last = b"", 0, 0
+                yield Record(topic, partition, base + delta, at_ms, None, start, b"\0", length)
+                continue
             size, at = decode_varint(data, at)
             value = None if size < 0 else data[at : (at := at + size)]
             if not at < end <= last:
                 raise ValueError("its fields and its length disagree")
-            yield Record(topic, partition, base + delta, key, value, data[at:end])
+            yield Record(topic, partition, base + delta, at_ms, key, value, data[at:end], length)
             at = end
-        if at != last:
+        if at != last or read(1):
             raise ValueError("the batch holds more records than it counts")
     except (ValueError, IndexError) as error:
         raise errors.CorruptRecordError(f"a record of {topic} is malformed: {error}") from None
+
+
+def _skip(read: Callable[[int], bytes], count: int) -> None:
+    while count > 0:
+        if not (piece := read(min(count, _PIECE_BYTES))):
+            raise ValueError("it is longer than its batch")
+        count -= len(piece)
 
 
 def _field(data: bytes, at: int) -> tuple[bytes | None, int]:

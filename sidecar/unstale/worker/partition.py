@@ -93,7 +93,7 @@ class PartitionWorker:
         decoded = self._passes.read(records, Decoder(self._decode, self._locate), self._continuity)
         batch = decoded.batch
         batch.next_offset = records[-1].offset + 1
-        batch.record_bytes = sum([len(record.value or b"") for record in records])
+        batch.record_bytes = sum([record.size_bytes for record in records])
         batch.dead_letters = [self._source.dead_letter(*each) for each in decoded.rejected]
         # In a backlog the last pass follows closely, and the first would only slow catching up.
         self._is_behind = self._source.lag(records[-1]) >= _BACKLOG_EVENTS
@@ -112,7 +112,9 @@ class PartitionWorker:
 
     def _decode(self, record: Record) -> Event | Plain:
         if self._raw:
-            return self._raw.read(record.key, record.value)
+            return self._raw.read(record.key, record.value, record.cut_from)
+        if record.size_bytes > events.MAX_BYTES:  # This spares other records the call.
+            events.check_whole(record.cut_from)
         value = record.value or b""
         # The log of decisions needs whole events, which the short cut does not give.
         plain = None if self._passes.logged_share else events.plain(value)

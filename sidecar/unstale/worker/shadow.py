@@ -8,7 +8,8 @@ import structlog
 from unstale import events
 from unstale.errors import UnavailableError
 from unstale.events.raw.reader import Readers
-from unstale.kafka.history import History, Record
+from unstale.kafka.history import History
+from unstale.kafka.patches import Record
 from unstale.store.client import Store
 from unstale.vitals import Vitals
 from unstale.worker import decisions, metrics
@@ -51,7 +52,7 @@ class Shadow:
             self.vitals.turn()
             place = {"partition": record.partition, "offset": record.offset}
             try:
-                event = self._readers.read(record.topic, record.partition, record.key, record.value)
+                event = self._readers.read(record.topic, record)
             except events.BadEventError as error:
                 _log.warning("would dead-letter", **place, reason=str(error))
             else:

@@ -11,7 +11,8 @@ from unstale import events
 from unstale.errors import InputError
 from unstale.events.raw.reader import Readers
 from unstale.kafka.dead_letters import origin
-from unstale.kafka.history import History, Record, Spans
+from unstale.kafka.history import History, Spans
+from unstale.kafka.patches import Record
 from unstale.rules.sweeps import Sweep
 from unstale.store.client import Store
 from unstale.store.names import Names
@@ -122,7 +123,7 @@ class Replay:
 
     def _decode(self, record: Record) -> events.Event:
         topic = origin(record) if self._are_dead_letters else record.topic
-        event = self._readers.read(topic, record.partition, record.key, record.value)
+        event = self._readers.read(topic, record)
         self._summary.events += any(map(event.get, (*events.NAMING, "sweeps")))
         return event
 

@@ -3,9 +3,9 @@
 import re
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import cache
-from typing import Any
+from typing import Any, Protocol
 
-from unstale.events import Event
+from unstale.events import BadEventError, Event, check_whole
 from unstale.events.intake import Intake
 from unstale.events.raw.rows import Document, Rows, open_document
 from unstale.events.raw.source import RawSource, source_of
@@ -51,8 +51,13 @@ class RawReader:
             covers += [each | {"rule": fingerprints[raw.meaning]} for each in sweeps]
         return {"v": 1, "source": self._source.name, "tags": [], "covers": covers}
 
-    def read(self, key: bytes | None, value: bytes | None) -> Event:
+    def read(self, key: bytes | None, value: bytes | None, cut_from: int = 0) -> Event:
         """Raises BadEventError. The event of a record that changes no ruled row names nothing."""
+        try:
+            check_whole(cut_from)
+        except BadEventError as error:  # It may well be a sound row.
+            error.rest = {"source": self._source.name} | self._after_loss()
+            raise
         document = open_document(value, is_key=False, replaces_null=self._source.replaces_null)
         event = {"v": 1, "source": self._source.name, "tags": []} | self._map(key, document)
         return self._intake.accept(event)
@@ -122,6 +127,17 @@ class RawReader:
         return _everything(named, Unknown.DDL)
 
 
+class Record(Protocol):
+    """Describes what `Readers` needs of a Kafka record."""
+
+    partition: int
+    key: bytes | None
+    value: bytes | None
+
+    @property
+    def cut_from(self) -> int: ...
+
+
 class Readers:
     """Reads whichever topic a record is from."""
 
@@ -129,10 +145,12 @@ class Readers:
         self.intake, self._sources = intake, sources
         self._reader = cache(self._reader_of)
 
-    def read(self, topic: str, partition: int, key: bytes | None, value: bytes | None) -> Event:
+    def read(self, topic: str, record: Record) -> Event:
         """Raises BadEventError."""
-        reader = self._reader(topic, partition)
-        return reader.read(key, value) if reader else self.intake.read(value or b"")
+        if reader := self._reader(topic, record.partition):
+            return reader.read(record.key, record.value, record.cut_from)
+        check_whole(record.cut_from)
+        return self.intake.read(record.value or b"")
 
     def _reader_of(self, topic: str, _partition: int) -> RawReader | None:
         source = source_of(topic, self._sources)

@@ -31,7 +31,7 @@ class Document(NamedTuple):
 
 
 def open_document(data: bytes | None, *, is_key: bool, replaces_null: bool) -> Document:
-    """Raises BadEventError. A row may be larger than any event, so only Kafka limits its size."""
+    """Raises BadEventError. A row may be larger than any event, so its size is not checked."""
     if not data:
         return Document({}, None)
     if data[0] == 0:
