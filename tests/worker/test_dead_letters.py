@@ -1,5 +1,6 @@
 import json
 import random
+from collections import Counter
 from contextlib import closing
 
 from kafka import KafkaProducer
@@ -74,6 +75,19 @@ def test_a_record_that_inflates_hugely_is_parked_cut_and_replay_passes_it_too(
     assert "too large: 20000" in headers["unstale.reason"]
     assert "too large: 20000" in unstale("replay", "--topic", topic.name, "--offset", 0).stdout
     assert plain_keys(server) == {"spared"}
+
+
+def test_a_flood_is_parked_whole_and_leaves_few_and_short_log_lines(server, topic, start_worker):
+    worker, long = start_worker(), "x" * 900_000
+    wordy = {"v": 1, "keys": ["k"] * 9000, "id": long}
+    topic.publish([wordy, {"v": 1, "keys": [], "epochs": {long: "1"}}, *[b"{"] * 3000])
+    await_applied(server, topic)
+    letters = dead_letters(topic)
+    assert (len(letters), len(letters[0][1]["unstale.reason"])) == (3001, 1000)
+    per_second = Counter(line["time"][:19] for line in worker.logged("dead letter"))
+    assert max(per_second.values()) <= 200  # The log's seconds straddle two of the throttle's.
+    assert max(map(len, worker.log.read_text().splitlines())) < 5000
+    assert worker.logged("decision")[0]["id"].endswith("xx... 898000 more")
 
 
 def test_a_dead_letter_keeps_its_key_and_headers(server, topic, start_worker):

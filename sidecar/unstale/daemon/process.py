@@ -11,6 +11,7 @@ from collections.abc import Mapping
 import structlog
 
 from unstale.vitals import Loop
+from unstale.worker import log_limits
 
 _log = structlog.get_logger()
 # Every loop can be cut off at any point without loss, so none may delay a pod's shutdown.
@@ -53,6 +54,8 @@ def configure_log() -> None:
     logging.getLogger("kafka").addHandler(logging.NullHandler())
     structlog.configure(
         processors=[
+            log_limits.Throttle(),
+            log_limits.shorten,
             structlog.processors.add_log_level,
             structlog.processors.TimeStamper(fmt="iso", key="time"),
             structlog.processors.format_exc_info,

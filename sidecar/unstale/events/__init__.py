@@ -21,6 +21,7 @@ Event = dict[str, Any]
 NAMING = ("tags", "keys", "patterns", "epochs")
 """These fields say what to invalidate."""
 
+_MAX_REASON_CHARS = 1000
 _TOO_DEEP = f"nested deeper than {MAX_DEPTH} levels"
 
 
@@ -29,6 +30,10 @@ class BadEventError(InputError):
 
     rest: Event | None = None
     """This part of the record is sound, and is applied all the same."""
+
+    def __init__(self, reason: str) -> None:
+        # A reason may name a field of the record, and such a name can be as long as the record.
+        super().__init__(reason[:_MAX_REASON_CHARS])
 
 
 def validator(name: str) -> Any:
