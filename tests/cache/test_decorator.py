@@ -159,6 +159,11 @@ class Sorted(dict):
         self.order = order
 
 
+class Dotted(dict):
+    __slots__ = ()
+    __getattr__ = dict.__getitem__
+
+
 @dataclass
 class Listed(list):
     def __init__(self, last):
@@ -176,6 +181,7 @@ class Listed(list):
         lambda last: Scoped("a", last),
         lambda last: Private().of(last),
         lambda last: Pairs([("a", int(last)), ("a", 1)]),
+        lambda last: Dotted(a=last),
         Sorted,
         Listed,
     ],

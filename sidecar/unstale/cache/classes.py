@@ -183,7 +183,8 @@ def _state_of(value: Any) -> dict[Any, object] | None:
 def hidden_state(value: Any, shown: object) -> dict[str, object]:
     """Returns what an instance holds besides `shown`, which has its fields or its items."""
     kind, is_mapping = type(value), isinstance(value, dict)
-    state = getattr(value, "__dict__", {}) | (getattr(value, "__pydantic_private__", None) or {})
+    private = value.__pydantic_private__ if is_model(kind) else None
+    state = (vars(value) if kind.__dictoffset__ else {}) | (private or {})
     hidden = {
         name: content
         for name, content in state.items()

@@ -77,7 +77,7 @@ class Reach:
     ) -> set[str]:
         """Returns the stamps of the names' other spellings, by the rules that it knows already."""
         found: set[str] = set()
-        for source in read.policy.source:
+        for source in read.policy.source if key or tags else ():
             if (announced := self._announced.get((bucket, source))) and (its := announced.shapes):
                 for other in its.respellings(KEY, key) if key else ():
                     found |= stamps.of(other, ())
