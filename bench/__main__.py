@@ -18,6 +18,7 @@ from bench import (
     takeover,
     unpacking,
     update,
+    validation,
 )
 from bench.results import Result, Target
 from bench.rig import Rig
@@ -35,6 +36,7 @@ _MODULES = (
     costs,
     stale,
     catalog,
+    validation,
 )
 _BENCHMARKS = {each.__name__.removeprefix("bench."): each.measure for each in _MODULES}
 _OUTPUT = ROOT / ".bench"

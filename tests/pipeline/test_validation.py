@@ -35,7 +35,9 @@ def test_the_demo_is_valid(connect):
 )
 def test_a_bad_setting_is_named_and_creates_nothing(connect, setting, value):
     config = connectors.like_the_demo("invalid", {f"{UNSTALE}.{setting}": value})
-    assert list(errors(connect, config)) == [f"{UNSTALE}.{setting}"]
+    # A problem between settings is reported for `rules`, and its message names the setting.
+    blamed = "rules" if setting == "rules.balance.table" else setting
+    assert list(errors(connect, config)) == [f"{UNSTALE}.{blamed}"]
     put = connect.put("/connectors/invalid/config", json=config)
     post = connect.post("/connectors", json={"name": "invalid", "config": config})
     assert (put.status_code, post.status_code) == (400, 400)

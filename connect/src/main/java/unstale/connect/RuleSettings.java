@@ -2,14 +2,16 @@ package unstale.connect;
 
 import java.util.ArrayList;
 import java.util.Arrays;
+import java.util.HashSet;
 import java.util.List;
 import java.util.Locale;
 import java.util.Map;
 import java.util.Objects;
 import java.util.Set;
+import java.util.TreeMap;
 import java.util.TreeSet;
-import java.util.function.BiConsumer;
 import java.util.function.Function;
+import java.util.function.Predicate;
 import java.util.stream.Stream;
 import org.apache.kafka.common.config.ConfigDef;
 import org.apache.kafka.common.config.ConfigException;
@@ -25,6 +27,8 @@ final class RuleSettings {
     private static final List<String> TEMPLATE_FIELDS =
             List.of("tags", "keys", "patterns", "epochs", "prefixes");
     private static final List<String> NAMING_FIELDS = List.of("tags", "keys", "patterns", "epochs", "events");
+    private static final Map<String, String> NEEDS =
+            new TreeMap<>(Map.of("epochs", "version", "version", "epochs", "prefixes", "events"));
     private static final Set<String> OPS = Set.of("c", "u", "d");
 
     private RuleSettings() {}
@@ -37,14 +41,9 @@ final class RuleSettings {
     }
 
     static void define(ConfigDef definition, Set<String> names) {
-        define(definition, "rules", ConfigDef.NO_DEFAULT_VALUE, RuleSettings::ruleNames,
-                RuleSettings::checkSize, "The names of the rules, separated by commas.");
-        names.stream()
-                .filter(name -> name.startsWith("rules.") && FIELDS.contains(lastWord(name)))
-                .map(name -> name.substring(0, name.lastIndexOf('.') + 1))
-                .filter(prefix -> !prefix.equals("rules."))
-                .distinct()
-                .forEach(prefix -> defineRule(definition, prefix));
+        define(definition, "rules", ConfigDef.NO_DEFAULT_VALUE, RuleSettings::ruleNames, new Together(),
+                "The names of the rules, separated by commas.");
+        rulesIn(names).forEach(rule -> defineRule(definition, "rules." + rule + "."));
     }
 
     static List<Rule> rules(Map<String, Object> values) {
@@ -65,93 +64,106 @@ final class RuleSettings {
         }).toList();
     }
 
+    /** The rules that have a setting among {@code names}, whether or not {@code rules} lists them. */
+    private static List<String> rulesIn(Set<String> names) {
+        return names.stream()
+                .filter(name -> FIELDS.contains(lastWord(name)))
+                .map(name -> name.substring(0, Math.max(name.lastIndexOf('.'), 0)))
+                .filter(head -> head.startsWith("rules."))
+                .map(head -> head.substring("rules.".length()))
+                .distinct().sorted().toList();
+    }
+
     private static void defineRule(ConfigDef definition, String prefix) {
-        define(definition, prefix + "table", null, RuleSettings::table, RuleSettings::checkComplete,
-                "schema.table, or *.table for any schema.");
-        define(definition, prefix + "tags", null, Template::parseList, null, "Templates of tags.");
-        define(definition, prefix + "keys", null, Template::parseList, null, "Templates of exact keys.");
-        define(definition, prefix + "patterns", null, RuleSettings::patterns, null, "Templates ending in *.");
-        define(definition, prefix + "ops", null, RuleSettings::ops, null, "Some of c, u and d.");
-        define(definition, prefix + "columns", null, RuleSettings::words, null,
+        define(definition, prefix + "table", RuleSettings::table, "schema.table, or *.table for any schema.");
+        define(definition, prefix + "tags", Template::parseList, "Templates of tags.");
+        define(definition, prefix + "keys", Template::parseList, "Templates of exact keys.");
+        define(definition, prefix + "patterns", RuleSettings::patterns, "Templates ending in *.");
+        define(definition, prefix + "ops", RuleSettings::ops, "Some of c, u and d.");
+        define(definition, prefix + "columns", RuleSettings::words,
                 "On updates, fire only if one of these may have changed.");
-        define(definition, prefix + "immutable", null, RuleSettings::words, null,
-                "Columns that no update changes.");
-        define(definition, prefix + "epochs", null, Template::parseList, needs(prefix + "version"),
+        define(definition, prefix + "immutable", RuleSettings::words, "Columns that no update changes.");
+        define(definition, prefix + "epochs", Template::parseList,
                 "Templates of keys to raise to the row's version.");
-        define(definition, prefix + "version", null, RuleSettings::column, needs(prefix + "epochs"),
+        define(definition, prefix + "version", RuleSettings::column,
                 "The integer column that epochs are raised to.");
-        define(definition, prefix + "events", null, RuleSettings::column, null,
+        define(definition, prefix + "events", RuleSettings::column,
                 "The JSON or text column that holds an outbox row's event.");
-        define(definition, prefix + "prefixes", null, Outbox::parsePrefixes, needs(prefix + "events"),
+        define(definition, prefix + "prefixes", Outbox::parsePrefixes,
                 "What the names in an outbox's events may start with; * by default.");
     }
 
-    /**
-     * Defines one setting as text, since Connect's LIST would split at a doubled comma.
-     *
-     * @param check sees the other settings too, which in a ConfigDef only a recommender does
-     */
-    private static void define(ConfigDef definition, String name, Object fallback, Function<String, ?> parser,
-            BiConsumer<String, Map<String, Object>> check, String doc) {
-        BiConsumer<String, Object> validator = (setting, value) -> {
-            try {
-                parser.apply(Objects.toString(value, ""));
-            } catch (IllegalArgumentException e) {
-                throw new ConfigException(setting, value, e.getMessage());
-            }
-        };
-        ConfigDef.Recommender recommender = check == null ? null : new ConfigDef.Recommender() {
-            @Override
-            public List<Object> validValues(String setting, Map<String, Object> values) {
-                check.accept(setting, values);
-                return new ArrayList<>();
-            }
-
-            @Override
-            public boolean visible(String setting, Map<String, Object> values) {
-                return true;
-            }
-        };
-        definition.define(name, ConfigDef.Type.STRING, fallback,
-                ConfigDef.LambdaValidator.with(validator, () -> doc), ConfigDef.Importance.HIGH, doc,
-                null, -1, ConfigDef.Width.NONE, name, recommender);
+    private static void define(ConfigDef definition, String name, Function<String, ?> parser, String doc) {
+        define(definition, name, null, parser, null, doc);
     }
 
-    private static void checkComplete(String tableSetting, Map<String, Object> values) {
-        String prefix = tableSetting.substring(0, tableSetting.length() - "table".length());
-        String rule = prefix.substring("rules.".length(), prefix.length() - 1);
-        Function<String, Boolean> has = field -> !words(text(values, prefix + field)).isEmpty();
-        if (!words(text(values, "rules")).contains(rule)) {
-            if (FIELDS.stream().anyMatch(has::apply)) {
-                throw new ConfigException(
-                        tableSetting + ": 'rules' does not list '" + rule + "'; add it, or remove the rule");
+    /** Defines one setting as text, since Connect's LIST would split at a doubled comma. */
+    private static void define(ConfigDef definition, String name, Object fallback, Function<String, ?> parser,
+            ConfigDef.Recommender recommender, String doc) {
+        definition.define(name, ConfigDef.Type.STRING, fallback, Settings.parsedBy(parser::apply, doc),
+                ConfigDef.Importance.HIGH, doc, null, -1, ConfigDef.Width.NONE, name, recommender);
+    }
+
+    /**
+     * Checks the settings against one another, since in a ConfigDef only a recommender sees them all.
+     *
+     * <p>Connect copies every setting for each recommender that it asks. So there is only this one, and each
+     * line of its message starts with the setting that is at fault.
+     */
+    private static final class Together implements ConfigDef.Recommender {
+        @Override
+        public List<Object> validValues(String setting, Map<String, Object> values) {
+            Set<String> listed = new HashSet<>(words(text(values, "rules")));
+            List<String> problems = new ArrayList<>();
+            if (areTooLarge(listed, values)) {
+                problems.add("rules: more than " + MAX_TEMPLATES + " templates or " + MAX_TEMPLATE_BYTES
+                        + " bytes of them; split the connector");
             }
-        } else if (!has.apply("table")) {
-            throw new ConfigException(tableSetting + " is missing; name the rule's table");
-        } else if (NAMING_FIELDS.stream().noneMatch(has::apply)) {
-            throw new ConfigException(tableSetting + ": the rule invalidates nothing; give it "
-                    + prefix + "tags, keys, patterns, epochs or events");
+            for (String rule : rulesIn(values.keySet())) {
+                problems.addAll(problemsOf(rule, listed.contains(rule), values));
+            }
+            if (!problems.isEmpty()) {
+                throw new ConfigException(String.join("\n", problems));
+            }
+            return new ArrayList<>();
+        }
+
+        @Override
+        public boolean visible(String setting, Map<String, Object> values) {
+            return true;
         }
     }
 
-    private static BiConsumer<String, Map<String, Object>> needs(String other) {
-        return (setting, values) -> {
-            if (!words(text(values, setting)).isEmpty() && words(text(values, other)).isEmpty()) {
-                throw new ConfigException(setting + ": needs " + other + "; add that, or remove this");
+    private static List<String> problemsOf(String rule, boolean isListed, Map<String, Object> values) {
+        String prefix = "rules." + rule + ".";
+        Predicate<String> has = field -> !words(text(values, prefix + field)).isEmpty();
+        List<String> problems = new ArrayList<>();
+        if (!isListed) {
+            if (FIELDS.stream().anyMatch(has)) {
+                problems.add(
+                        prefix + "table: 'rules' does not list '" + rule + "'; add it, or remove the rule");
             }
-        };
+        } else if (!has.test("table")) {
+            problems.add(prefix + "table is missing; name the rule's table");
+        } else if (NAMING_FIELDS.stream().noneMatch(has)) {
+            problems.add(prefix + "table: the rule invalidates nothing; give it "
+                    + prefix + "tags, keys, patterns, epochs or events");
+        }
+        NEEDS.forEach((field, other) -> {
+            if (has.test(field) && !has.test(other)) {
+                problems.add(prefix + field + ": needs " + prefix + other + "; add that, or remove this");
+            }
+        });
+        return problems;
     }
 
-    private static void checkSize(String setting, Map<String, Object> values) {
-        List<String> lists = words(text(values, setting)).stream()
+    private static boolean areTooLarge(Set<String> rules, Map<String, Object> values) {
+        List<String> lists = rules.stream()
                 .flatMap(rule -> TEMPLATE_FIELDS.stream().map(field -> "rules." + rule + "." + field))
                 .map(name -> text(values, name))
                 .toList();
-        if (lists.stream().mapToInt(list -> words(list).size()).sum() > MAX_TEMPLATES
-                || lists.stream().mapToInt(Template::bytes).sum() > MAX_TEMPLATE_BYTES) {
-            throw new ConfigException(setting + ": more than " + MAX_TEMPLATES + " templates or "
-                    + MAX_TEMPLATE_BYTES + " bytes of them; split the connector");
-        }
+        return lists.stream().mapToInt(list -> words(list).size()).sum() > MAX_TEMPLATES
+                || lists.stream().mapToInt(Template::bytes).sum() > MAX_TEMPLATE_BYTES;
     }
 
     private static List<String> ruleNames(String list) {

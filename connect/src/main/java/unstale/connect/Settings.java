@@ -98,7 +98,7 @@ record Settings(
     }
 
     /** {@code parser} throws IllegalArgumentException, and is given null as empty text. */
-    private static ConfigDef.Validator parsedBy(Consumer<String> parser, String wanted) {
+    static ConfigDef.Validator parsedBy(Consumer<String> parser, String wanted) {
         return ConfigDef.LambdaValidator.with((name, value) -> {
             try {
                 parser.accept(Objects.toString(value, ""));

@@ -12,7 +12,6 @@ import java.util.ServiceLoader;
 import java.util.stream.Collectors;
 import java.util.stream.IntStream;
 import org.apache.kafka.common.config.ConfigException;
-import org.apache.kafka.common.config.ConfigValue;
 import org.apache.kafka.connect.rest.ConnectRestExtension;
 import org.apache.kafka.connect.source.SourceRecord;
 import org.apache.kafka.connect.transforms.Transformation;
@@ -98,6 +97,14 @@ class ValidationTest {
     }
 
     @Test
+    void everyRulesProblemIsReportedByOneRecommender() {
+        settings.putAll(Map.of("rules", "r,s,t", "rules.r.version", "v"));
+        assertEquals(List.of("rules.r.version", "rules.s.table", "rules.t.table"), blamed(settings));
+        assertEquals(1, Settings.definition(RuleSettings.names(settings)).configKeys().values().stream()
+                .filter(key -> key.recommender != null).count());
+    }
+
+    @Test
     void aTaskReportsEveryBadSettingAtOnce() {
         settings.putAll(Map.of("rules.r.ops", "x", "topic", "a b"));
         String message = assertThrows(ConfigException.class, () -> new Transform(settings)).getMessage();
@@ -127,8 +134,11 @@ class ValidationTest {
                 ServiceLoader.load(ConnectRestExtension.class).iterator().next().getClass());
     }
 
+    /** A problem between settings is reported for {@code rules}, in a line that starts with its setting. */
     private static List<String> failing(Map<String, String> settings) {
         return new Invalidate<SourceRecord>().config().validate(settings).stream()
-                .filter(value -> !value.errorMessages().isEmpty()).map(ConfigValue::name).toList();
+                .flatMap(value -> value.errorMessages().stream().flatMap(String::lines)
+                        .map(line -> line.startsWith("rules.") ? line.split("[: ]")[0] : value.name()))
+                .distinct().toList();
     }
 }
