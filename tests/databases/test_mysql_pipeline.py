@@ -1,6 +1,7 @@
 """From an empty MySQL or MariaDB database to deleted keys, through one connector."""
 
 import json
+from pathlib import Path
 
 import pytest
 
@@ -11,6 +12,37 @@ from stack.ports import Ports
 from unstale import Cache
 
 BIGGEST = 2**64 - 1
+RANGES = "(PARTITION p0 VALUES LESS THAN (9), PARTITION p1 VALUES LESS THAN (19))"
+# Each statement comes with the patterns that it must give. Only `t` and `parts` have rules.
+EVERYWHERE = [
+    ("ALTER TABLE log EXCHANGE PARTITION p0 WITH TABLE t", {"t:*"}),
+    ("ALTER TABLE parts EXCHANGE PARTITION p0 WITH TABLE spare", {"parts:*"}),
+    ("/*!50100 ALTER TABLE parts TRUNCATE PARTITION p0 */", {"parts:*"}),
+    ("ALTER TABLE parts DROP PARTITION p1", {"parts:*"}),
+    ("ALTER TABLE log DROP PARTITION p1", set()),
+    ("RENAME TABLE t TO old, spare TO t, old TO spare", {"t:*"}),
+    ("ALTER TABLE t RENAME old", {"t:*"}),
+    ("ALTER TABLE old RENAME t", {"t:*"}),
+    ("ALTER TABLE t MODIFY n bigint", {"t:*"}),
+    ("ALTER TABLE t ALTER n SET DEFAULT 3", {"t:*"}),
+    ("/* nightly */ TRUNCATE t", {"t:*"}),
+    ("OPTIMIZE TABLE t", set()),
+    ("ALTER TABLE t DISCARD TABLESPACE", {"t:*"}),
+    ("ALTER TABLE t IMPORT TABLESPACE", {"t:*"}),
+    ("CREATE DATABASE gone", set()),
+    ("DROP /* all of it */ DATABASE gone", {"t:*", "parts:*"}),
+]
+ON_MARIADB = [
+    ("CREATE OR REPLACE TABLE t (id int PRIMARY KEY, n int)", {"t:*"}),
+    # Debezium cannot parse the next three.
+    ("ALTER TABLE log CONVERT TABLE t TO PARTITION p1 VALUES LESS THAN (19)", {"t:*"}),
+    ("ALTER TABLE log CONVERT PARTITION p1 TO TABLE t", {"t:*"}),
+    ("CREATE OR REPLACE DATABASE gone", {"t:*", "parts:*"}),
+    ("DROP TABLE t; CREATE TABLE t (id uuid PRIMARY KEY)", {"t:*"}),
+    # The log leaves out the last byte, and Debezium then puts a zero in front.
+    ("INSERT INTO t VALUES ('123e4567-e89b-12d3-a456-426655440100')", {"t:*"}),
+    ("INSERT INTO t VALUES ('123e4567-e89b-12d3-a456-426655440001')", set()),
+]
 
 
 @pytest.fixture(scope="module")
@@ -137,3 +169,50 @@ def test_init_its_sql_and_apply_keep_a_cache_true(
     assert read() == "Forge"
     deletes("UPDATE orders SET total = 2", "orders:7:eu")
     cache.close()
+
+
+def test_what_changes_rows_without_their_events_widens(
+    engine, shop, connect, topic, unstale, tmp_path
+):
+    shop.execute(f"""
+        CREATE TABLE t (id int PRIMARY KEY, n int); CREATE TABLE spare LIKE t;
+        CREATE TABLE parts (id int PRIMARY KEY, n int) PARTITION BY RANGE (id) {RANGES};
+        CREATE TABLE log LIKE parts; CREATE TABLE steps LIKE t""")
+    done = unstale(
+        *("init", "t", "parts", "steps", "--out", "new", "--source", "shop"),
+        *("--topic", topic.name, "--database-url", shop.url),
+        *("--connector-user", "cdc", "--password-ref", "${env:BANK_PASSWORD}"),
+    )
+    assert done.returncode == 0, done.stderr
+    shop.execute((tmp_path / "new/shop.sql").read_text())
+    config = json.loads((tmp_path / "new/shop.json").read_text())["config"] | {
+        "topic.prefix": topic.name,
+        "schema.history.internal.kafka.topic": f"{topic.name}.history",
+        "schema.history.internal.skip.unparseable.ddl": "true",
+    }
+    topic.create()
+    connect.put(f"/connectors/{topic.name}/config", json=config).raise_for_status()
+    eventually(lambda: "Binlog Dump" in str(engine.execute("SHOW PROCESSLIST")), 90)
+
+    expected = EVERYWHERE + ON_MARIADB * (engine.kind == "mariadb")
+    space = Path(engine.execute("SELECT @@datadir")[0][0], shop.name, "t.ibd")
+    for number, (statement, _) in enumerate(expected):
+        shop.execute(f"INSERT INTO steps VALUES ({number}, 0)")
+        if "DISCARD" in statement:
+            shop.execute("FLUSH TABLES t FOR EXPORT")
+            exported = space.read_bytes()
+        elif "IMPORT" in statement:
+            space.write_bytes(exported)
+        shop.execute(statement)
+    shop.execute(f"INSERT INTO steps VALUES ({len(expected)}, 0)")
+
+    def patterns_by_step():
+        steps = [set()]
+        for event in (json.loads(record.value) for record in topic.records()):
+            if event["op"] == "c" and event["table"].endswith(".steps"):
+                steps.append(set())
+            steps[-1] |= set(event.get("patterns", ())) - {"steps:*"}
+        return steps[1:-1] if len(steps) > len(expected) + 1 else None
+
+    found = eventually(patterns_by_step, 60)
+    assert [(step[0], each) for step, each in zip(expected, found, strict=True)] == expected

@@ -179,6 +179,22 @@ def test_the_placeholder_of_a_toasted_value_never_becomes_a_tag(
     assert "unavailable_value" not in json.dumps(events())
 
 
+def test_a_key_that_debezium_does_not_convert_widens(database, capture, events):
+    # Debezium leaves a pg_lsn out, and sends a name as empty text.
+    capture("n name, at pg_lsn, PRIMARY KEY (n, at)", keys="n:{n},at:{at}")
+    database.execute("INSERT INTO t VALUES ('a', '1/2'); UPDATE t SET n = 'b'; DELETE FROM t")
+    eventually(lambda: events("d"))
+    changes = [(e["op"], e.get("keys"), e["patterns"]) for e in events() if e["op"] in "cud"]
+    assert changes == [(op, None, ["n:*", "at:*"]) for op in "cud"]
+
+
+def test_an_outboxs_event_outlives_a_truncate_in_its_own_transaction(server, database, capture):
+    capture("id int PRIMARY KEY, event text", events="event", prefixes="row:*")
+    put(server, "row:1")
+    database.execute("""INSERT INTO t VALUES (1, '{"v": 1, "keys": ["row:1"]}'); TRUNCATE t""")
+    await_gone(server, "row:1")
+
+
 def test_truncate_widens_the_tables_names(server, database, topic, capture):
     worker = capture("id int PRIMARY KEY", keys="row:{id}", tags="of:{id}")
     put(server, "row:1", "row:1:login", "other:1")

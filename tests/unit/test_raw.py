@@ -192,6 +192,26 @@ def test_a_record_that_changes_no_ruled_row_names_nothing_and_is_no_beat(value):
     assert "beat" not in event
 
 
+@pytest.mark.parametrize(
+    ("connector", "column", "value", "expected"),
+    [
+        ("postgresql", "code", "", "code:*"),
+        ("mariadb", "code", "", "code:"),
+        ("mariadb", "uid", "00123e45-67e8-9b12-d3a4-564266554401", "uid:*"),
+    ],
+)
+def test_a_key_that_debezium_may_not_have_converted_widens(connector, column, value, expected):
+    read, row = reader(keys=f"{column}:{{{column}}}"), {column: value}
+    assert names(read(row, record("c", after=row, connector=connector))) == {expected}
+
+
+@pytest.mark.parametrize(("default", "expected"), [(None, "n:*"), ("", "n:")])
+def test_an_empty_key_is_believed_if_its_schema_gives_it_a_default(default, expected):
+    after = {"field": "after", "fields": [{"field": "n", "type": "string", "default": default}]}
+    value = {"schema": {"fields": [after]}, "payload": record("c", after={"n": ""})}
+    assert names(reader(SCHEMAS, keys="n:{n}")({"n": ""}, value)) == {expected}
+
+
 def test_a_flattened_record_widens_every_rule():
     event = reader(OTHER, keys="id:{id}")(None, {"id": 1, "status": "BEGIN"})
     assert (names(event), event["widened"]) == ({"id:*", "u:*", "every"}, "unknown-record")
@@ -205,6 +225,10 @@ def test_a_flattened_record_widens_every_rule():
         ("RENAME TABLE t TO gone", "gone", {"id:*"}),
         ("DROP TABLE `a`, `t`", "a,t", {"id:*"}),
         ("DROP DATABASE shop", None, {"id:*", "u:*", "every"}),
+        ("DROP /* all\nof it */ SCHEMA shop", None, {"id:*", "u:*", "every"}),
+        ("CREATE OR REPLACE DATABASE shop", None, {"id:*", "u:*", "every"}),
+        ("ALTER TABLE other DROP x, ADD `schema` text", "other", set()),
+        ("ALTER TABLE other CONVERT TABLE t TO PARTITION p", None, {"id:*"}),
     ],
 )
 def test_ddl_widens_the_tables_that_it_touches(ddl, table, expected):

@@ -87,6 +87,7 @@ def test_a_change_gives_its_names(case):
         database=database,
         schema=schema,
         table=table,
+        connector=case.get("connector", "postgresql"),
         key=row(case.get("key", {})),
         before=row(case.get("before")),
         after=row(case.get("after")),

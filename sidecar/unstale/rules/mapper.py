@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from decimal import Decimal
 from functools import partial
 from typing import Any
+from uuid import UUID
 
 from unstale.rules.rule import Rule
 from unstale.rules.spelling import Unknown, spell
@@ -28,6 +29,8 @@ class Change:
     database: str
     schema: str
     table: str
+    connector: str = ""
+    """This is Debezium's word for the kind of database, such as `postgresql`."""
     key: Image = field(default_factory=dict)
     before: Image | None = None
     after: Image | None = None
@@ -50,7 +53,9 @@ class Change:
         return replace(self, doubtful=not (is_full and self._has_real_value_outside_key(witnesses)))
 
     def new(self, column: str) -> object:
-        return self.schema if column == SCHEMA else self._or_key(_get(self.after, column), column)
+        if column == SCHEMA:
+            return self.schema
+        return self._if_converted(self._or_key(_get(self.after, column), column), column)
 
     def old(self, column: str, immutable: Sequence[str]) -> object:
         if column == SCHEMA:
@@ -65,7 +70,7 @@ class Change:
                 return value
         if isinstance(value, Unknown) and self.op == "u" and self._is_among(immutable, column):
             return self.new(column)
-        return self._or_key(value, column)
+        return self._if_converted(self._or_key(value, column), column)
 
     def may_have_changed(self, column: str, immutable: Sequence[str]) -> bool:
         old, new = self.old(column, immutable), self.new(column)
@@ -73,6 +78,17 @@ class Change:
         return (
             isinstance(old, Unknown) or old != new or spell(old, raw=True) != spell(new, raw=True)
         )
+
+    def _if_converted(self, value: object, column: str) -> object:
+        """Takes for unknown what Debezium sends in place of a value that it failed to convert."""
+        if self.connector == "postgresql" and value == "" and find_column(self.key, column):
+            # A column of the type "name" arrives as its default, or else as empty text.
+            may_stand_in = _get(self.defaults, column) in (None, Unknown.MISSING_COLUMN)
+        else:
+            # MariaDB's log leaves out a UUID's final zero bytes, and Debezium puts them in front.
+            is_uuid = self.connector == "mariadb" and isinstance(value, UUID)
+            may_stand_in = is_uuid and str(value).startswith("00")
+        return Unknown.UNSUPPORTED_VALUE if may_stand_in else value
 
     def _is_among(self, columns: Sequence[str], column: str) -> bool:
         name_of = partial(find_column, self.after or {})

@@ -15,7 +15,7 @@ from unstale.rules.spelling import Unknown
 from unstale.rules.template import escape_shape
 from unstale.rules.whole import names_of_rules, names_of_table
 
-_DROPS_TABLES = re.compile(r"\bdrop\s+(database|schema)\b", re.IGNORECASE)
+_DROPS_TABLES = re.compile(r"\b(drop|replace)\b.*\b(database|schema)\b", re.IGNORECASE | re.DOTALL)
 _MOVES_ROWS = re.compile(r"\b(rename|exchange)\b", re.IGNORECASE)
 _TRUNCATES = re.compile(r"\s*truncate\b", re.IGNORECASE)
 _TRANSACTION = {"status", "id", "event_count", "data_collections"}
@@ -114,14 +114,15 @@ class RawReader:
         return Rows(self._source, rules) if rules else None
 
     def _schema_change(self, ddl: str, origin: Mapping[str, Any]) -> Event:
-        if _DROPS_TABLES.search(ddl):
+        listed = _text(origin, "table")
+        if not listed and _DROPS_TABLES.search(ddl):
             return _everything(self._rules, Unknown.DDL)
-        if _TRUNCATES.match(ddl):  # MySQL reports a truncate as DDL too.
+        if listed and _TRUNCATES.match(ddl):  # MySQL reports a truncate as DDL too.
             return names_for(self._rules, _bare("t", origin))
         # A statement on several tables lists them with commas, under one database. And the source
-        # names neither a table's old name nor the one that a partition was swapped with.
-        listed = _text(origin, "table")
-        if "," not in listed and not _MOVES_ROWS.search(ddl):
+        # names neither a table's old name nor the one that a partition was swapped with. It names
+        # no table at all if Debezium has not understood the statement.
+        if listed and "," not in listed and not _MOVES_ROWS.search(ddl):
             return _whole_table(self._rules, _bare("c", origin), Unknown.DDL)
         named = [rule for rule in self._rules if _is_named_in(f"{listed} {ddl}", rule)]
         return _everything(named, Unknown.DDL)
@@ -166,7 +167,8 @@ def _bare(op: str, origin: Mapping[str, Any]) -> Change:
     """MySQL and MariaDB have no schemas: their database stands in."""
     database = _text(origin, "db")
     schema = _text(origin, "schema") or database
-    return Change(op=op, database=database, schema=schema, table=_text(origin, "table"))
+    table, connector = _text(origin, "table"), _text(origin, "connector")
+    return Change(op=op, database=database, schema=schema, table=table, connector=connector)
 
 
 def _is_named_in(statement: str, rule: Rule) -> bool:

@@ -74,20 +74,22 @@ class Rows:
     def fill(self, bare: Change, key: bytes | None, value: Document) -> Change:
         source, envelope = self._source, value.payload
         columns = _lookup(value.columns, self._in_row)
-        is_postgres = envelope["source"].get("connector") == "postgresql"
         change = replace(
             bare,
             key=self._key(key, value) or {},
             before=self._image(envelope.get("before"), columns),
             after=self._image(envelope.get("after"), columns),
         )
-        if not is_postgres or (before := change.before) is None:
+        if change.connector != "postgresql":
+            return change
+        if value.columns is not None:
+            defaults = {name: column.default for name, column in value.columns.items()}
+            change = replace(change, defaults=Image(defaults, columns, source.toast))
+        if (before := change.before) is None:
             return change
         is_full = source.has_full_before_image
         if value.columns is not None:
-            defaults = {name: column.default for name, column in value.columns.items()}
             nullable = [name for name, column in value.columns.items() if column.is_nullable]
-            change = replace(change, defaults=Image(defaults, columns, source.toast))
             return change.on_postgres(is_full=is_full, nullable=nullable)
         if is_full:
             # Without a schema, a value that seems to bear the setting out may be a default. An

@@ -2,6 +2,7 @@ package unstale.connect;
 
 import java.util.List;
 import java.util.Objects;
+import java.util.UUID;
 
 /**
  * One inserted, updated or deleted row: what is known of each column before and after.
@@ -9,10 +10,12 @@ import java.util.Objects;
  * @param doubtful whether the old image may hold values that Debezium invented. Postgres logs only the key
  *     of an old row unless the table has REPLICA IDENTITY FULL, and nothing in the record says which it was.
  */
-record Change(String op, Table table, Row key, Row oldRow, Row newRow, boolean doubtful) {
+record Change(String op, String connector, Table table, Row key, Row oldRow, Row newRow, boolean doubtful) {
 
     Object after(String column) {
-        return column.equals(Placeholder.SCHEMA) ? table.schema() : orKey(newRow.get(column), column);
+        return column.equals(Placeholder.SCHEMA)
+                ? table.schema()
+                : ifConverted(orKey(newRow.get(column), column), column);
     }
 
     Object before(String column, List<String> immutable) {
@@ -31,12 +34,24 @@ record Change(String op, Table table, Row key, Row oldRow, Row newRow, boolean d
         if (value instanceof Unknown && op.equals("u") && isAmong(immutable, column)) {
             return after(column);
         }
-        return orKey(value, column);
+        return ifConverted(orKey(value, column), column);
     }
 
     boolean mayHaveChanged(String column, List<String> immutable) {
         Object before = before(column, immutable);
         return before instanceof Unknown || !Objects.deepEquals(before, after(column));
+    }
+
+    /** Takes for unknown what Debezium sends in place of a value that it has failed to convert. */
+    private Object ifConverted(Object value, String column) {
+        boolean mayStandIn = switch (connector) {
+            // A column of the type "name" arrives as its default, or else as empty text.
+            case "postgresql" -> "".equals(value) && key.lacksDefault(column);
+            // The log leaves out a UUID's final zero bytes, and Debezium puts them back at the front.
+            case "mariadb" -> value instanceof UUID uuid && uuid.toString().startsWith("00");
+            default -> false;
+        };
+        return mayStandIn ? Unknown.UNSUPPORTED_VALUE : value;
     }
 
     private boolean isAmong(List<String> columns, String column) {

@@ -13,7 +13,8 @@ import org.apache.kafka.connect.data.Struct;
 final class Mapper {
     private static final List<String> CHANGES_NO_ROW =
             List.of(".TransactionMetadataValue", ".MessageValue", ".Notification");
-    private static final Pattern DROPS_TABLES = Pattern.compile("(?i)\\bdrop\\s+(database|schema)\\b");
+    private static final Pattern DROPS_TABLES =
+            Pattern.compile("(?is)\\b(drop|replace)\\b.*\\b(database|schema)\\b");
     private static final Pattern MOVES_ROWS = Pattern.compile("(?i)\\b(rename|exchange)\\b");
 
     private final Settings settings;
@@ -65,11 +66,12 @@ final class Mapper {
         switch (op) {
             case "c", "u", "d" -> {
                 Row oldRow = row(field(envelope, "before"));
-                boolean doubtful = "postgresql".equals(field(source, "connector"))
+                Row newRow = row(field(envelope, "after"));
+                String connector = text(source, "connector");
+                boolean doubtful = connector.equals("postgresql")
                         && !(settings.fullBeforeImage()
                                 && oldRow.showsFullIdentity(row(key), op.equals("d")));
-                Change change =
-                        new Change(op, table, row(key), oldRow, row(field(envelope, "after")), doubtful);
+                Change change = new Change(op, connector, table, row(key), oldRow, newRow, doubtful);
                 rules.forEach(rule -> rule.apply(change, event));
                 if (event.dropOversizedNames()) {
                     event.widen(rules, table, Unknown.TOO_LONG);
@@ -111,15 +113,17 @@ final class Mapper {
     private Event schemaChange(Struct change, Struct source) {
         Event event = event(source).with("op", "ddl");
         String ddl = text(change, "ddl");
-        if (DROPS_TABLES.matcher(ddl).find()) {
+        String listed = text(source, "table");
+        if (listed.isEmpty() && DROPS_TABLES.matcher(ddl).find()) {
             event.widen(settings.rules(), null, Unknown.DDL);
-        } else if (MOVES_ROWS.matcher(ddl).find()) {
+        } else if (listed.isEmpty() || MOVES_ROWS.matcher(ddl).find()) {
             // The source names neither a table's old name nor the one that a partition was swapped with.
+            // It names no table at all if Debezium has not understood the statement.
             event.widen(settings.rules().stream().filter(rule -> rule.isNamedIn(ddl)).toList(), null,
                     Unknown.DDL);
         }
         // A statement on several tables, such as RENAME, lists them with commas, under one database.
-        String[] names = text(source, "table").split(",");
+        String[] names = listed.split(",");
         for (String name : names) {
             Table table = table(source, name);
             if (names.length == 1) {

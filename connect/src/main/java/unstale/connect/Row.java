@@ -64,6 +64,12 @@ record Row(Struct struct, Unavailable unavailable) {
                 (!mayBeIndex || field.schema().isOptional()) && isRealOutside(key, field.name()));
     }
 
+    /** Whether this row has the column, and the column has no default. */
+    boolean lacksDefault(String column) {
+        Field field = field(column);
+        return field != null && field.schema().defaultValue() == null;
+    }
+
     /** The column's name as this row spells it, or null if it has none such. */
     String nameOf(String column) {
         Field field = field(column);

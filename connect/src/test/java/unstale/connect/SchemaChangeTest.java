@@ -36,6 +36,9 @@ class SchemaChangeTest {
             old               | ALTER TABLE crm.customer RENAME TO old            | cust:*
             log               | ALTER TABLE log EXCHANGE PARTITION p WITH TABLE orders | order:*
                               | drop database crm                                 | order:* cust:*
+                              | DROP /* all of it */ SCHEMA crm                   | order:* cust:*
+                              | CREATE OR REPLACE DATABASE crm                    | order:* cust:*
+                              | ALTER TABLE log CONVERT TABLE orders TO PARTITION p | order:*
             """)
     void aStatementWidensEveryTableThatItTouches(String tables, String ddl, String patterns) {
         assertEquals(List.of(patterns.split(" ")), onMysql(tables, ddl).get("patterns"));
@@ -46,6 +49,7 @@ class SchemaChangeTest {
             line     | CREATE TABLE line (id int REFERENCES orders)
             customer | ALTER TABLE customer ADD x int
             a,ders   | DROP TABLE a, ders
+            line     | ALTER TABLE line DROP x, ADD `schema` text
             b        | RENAME TABLE orders_old TO b
                      | SET character_set_server=utf8mb4
             """)
