@@ -99,7 +99,14 @@ def test_both_routes_give_the_same_names_and_a_raw_one_survives_a_kill(
     sources = ("bank", "typed", "schemas")
     eventually(lambda: all(len(names_by(worker, each)) >= EVENTS for each in sources))
     expected = names_by(worker, "bank")
-    assert names_by(worker, "typed") == names_by(worker, "schemas") == expected
+    assert names_by(worker, "schemas") == expected
+    # Without a schema, nothing shows that a deleted row is whole, so its NULLs widen.
+    assert names_by(worker, "typed") == [
+        (op, tags, [key for key in keys if not key.endswith(":null")], ["day:*", "note:*"])
+        if op == "d"
+        else (op, tags, keys, patterns)
+        for op, tags, keys, patterns in expected
+    ]
     assert {name for _, *kinds in expected for kind in kinds for name in kind} >= {
         *("id:1", "id:2", "of:8", "of:9", "day:2026-03-01", "day:null", "note:null", "code:ab"),
         *("at:2026-03-01T09:30:00.123456Z", "at3:1969-12-31T23:59:59.12Z", "bin:00fffe", "id:*"),
