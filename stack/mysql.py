@@ -1,7 +1,7 @@
 """A MySQL or MariaDB server of a test's own, on loopback and with a binary log."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -32,6 +32,8 @@ DROP USER IF EXISTS ''@localhost;
 class Server:
     kind: str
     port: int
+    restart: Callable[..., None]
+    """Kills the server, and starts it with its first options and these."""
 
     def url(self, database: str = "", user: str = "admin") -> str:
         return f"{self.kind}://{user}:{PASSWORD}@{HOST}:{self.port}/{database}"
@@ -54,7 +56,7 @@ class Server:
 @contextmanager
 def running(kind: str, folder: Path, *options: str) -> Iterator[Server]:
     """`kind` is a key of PROGRAMS. The data goes in `folder`, and is not fit to use again."""
-    program, server = PROGRAMS[kind], Server(kind, *unused_ports(1))
+    program, (port,) = PROGRAMS[kind], unused_ports(1)
     command, env = folder_of(program) / program.command, environment(program)
     base = command.parents[1]
     common = [
@@ -74,7 +76,7 @@ def running(kind: str, folder: Path, *options: str) -> Iterator[Server]:
     (folder / "first.sql").write_text(_ADMINISTRATOR)
     own += [
         f"--bind-address={HOST}",
-        f"--port={server.port}",
+        f"--port={port}",
         "--socket=socket",  # In the data's folder, whose own path may be too long for one.
         "--skip-name-resolve",
         f"--init-file={folder / 'first.sql'}",
@@ -83,7 +85,6 @@ def running(kind: str, folder: Path, *options: str) -> Iterator[Server]:
         "--sync-binlog=0",
     ]
     processes = Processes(folder)
-    processes.start(kind, [command, *common, *own, *options], env=env)
 
     def answers() -> bool:
         if not processes.find(kind):
@@ -93,8 +94,14 @@ def running(kind: str, folder: Path, *options: str) -> Iterator[Server]:
             return bool(server.execute("SELECT 1"))
         return False
 
-    try:
+    def restart(*more: str) -> None:
+        processes.stop(kind, SIGKILL)
+        processes.start(kind, [command, *common, *own, *options, *more], env=env)
         eventually(answers, 120)
+
+    server = Server(kind, port, restart)
+    try:
+        restart()
         yield server
     finally:
         processes.stop(kind, SIGKILL)

@@ -75,3 +75,30 @@ def test_what_the_server_does_not_log_stops_a_table(engine, shop, watcher):
     assert watcher.beat() == {"visits": "sweep"}
     logs_cascades = engine.execute("SHOW VARIABLES LIKE 'innodb_native_foreign_keys'")
     assert ("foreign key follows" in watcher.problems) == (not logs_cascades)
+
+
+def test_a_table_in_a_database_that_the_user_cannot_see_is_only_a_doubt(engine, shop, watcher):
+    """The URL names another database, such as one that holds only the beat table."""
+    engine.execute(f"CREATE DATABASE {shop.name}_beat; GRANT ALL ON {shop.name}_beat.* TO cdc")
+    changes = {"connector.class": watcher.config["connector.class"]}
+    for user, table in (("cdc", "visits"), ("cdc", "*.visits"), ("admin", "*.vists")):
+        other = Watcher(engine.url(f"{shop.name}_beat", user), shop.name, [table], changes)
+        other.beat()
+        other.engine.dispose()
+        assert ("has no table" in other.problems) == (user == "admin")
+        assert ("may not see" in other.doubts) == (user == "cdc")
+
+
+def test_a_restart_counts_only_if_it_changes_what_the_server_logs(engine, shop, watcher):
+    def beat_after_restart(*options):
+        engine.execute("FLUSH LOGS")
+        engine.restart("--innodb-flush-log-at-trx-commit=1", "--sync-binlog=1", *options)
+        watcher.engine.dispose()
+        return watcher.beat()
+
+    engine.execute(f"GRANT REPLICATION CLIENT ON *.* TO {shop.name}")
+    beat_after_restart()
+    assert len(beat_after_restart(f"--binlog-ignore-db={shop.name}")) == 2
+    assert "does not log" in watcher.problems
+    assert (len(beat_after_restart()), watcher.problems) == (2, "")
+    assert beat_after_restart() == {}

@@ -89,13 +89,9 @@ def read_facts(
     return Facts(
         catalog,
         read_variables(connection),
-        _filters(connection),
+        read_filters(connection),
         {user: own for user in users if (own := _accounts(connection, user)) is not None},
-        [
-            t
-            for t in tables
-            if not catalog.called(t) and _is_hidden(connection, t, catalog.database)
-        ],
+        [t for t in tables if not catalog.called(t) and _is_hidden(connection, t)],
         {t.name: _beats(connection, t) for each in beat_tables for t in catalog.called(each)},
     )
 
@@ -234,7 +230,7 @@ def _expect(error: DBAPIError, numbers: Collection[int]) -> int:
     return int(error.orig.args[0])
 
 
-def _filters(connection: sql.Connection) -> BinlogFilters | None:
+def read_filters(connection: sql.Connection) -> BinlogFilters | None:
     for statement in ("SHOW BINARY LOG STATUS", "SHOW MASTER STATUS"):  # MySQL 8.2 renamed it.
         try:
             rows = _rows(connection, statement)
@@ -273,9 +269,10 @@ def _account(name: str, rows: Sequence[Any], *, has_roles: bool) -> Account:
     return Account(name, set(map(str.strip, listed)), has_roles)
 
 
-def _is_hidden(connection: sql.Connection, spelling: str, database: str) -> bool:
+def _is_hidden(connection: sql.Connection, spelling: str) -> bool:
+    """A name without a database fits a table in any, and few users may look into them all."""
     *path, table = spelling.split(".")
-    name = Name(path[-1] if path and path[-1] != "*" else database, table)
+    name = Name(path[-1] if path and path[-1] != "*" else "any database", table)
     with suppress(DBAPIError):  # No table can have such a name.
         probe = f"SELECT 1 FROM {name.backticked} LIMIT 0"
         return _refusal(connection, probe, (*MYSQL_DENIED, *_ABSENT)) in MYSQL_DENIED

@@ -10,7 +10,13 @@ from collections.abc import Collection, Mapping
 import sqlalchemy as sql
 
 from unstale.databases.catalog import Name
-from unstale.databases.mysql import LOG_VARIABLES, is_mariadb, read_variables
+from unstale.databases.mysql import (
+    LOG_VARIABLES,
+    is_mariadb,
+    logs_cascades,
+    read_filters,
+    read_variables,
+)
 from unstale.databases.signatures import Reading, Signature
 
 # A time counts whole seconds, so a second change within one would not show. A table's signature
@@ -33,7 +39,8 @@ class MySqlSignatures:
     """Each signature includes the server's era.
 
     An era ends with a failover, and with a restart of a server that does not flush each commit.
-    Either can take back a commit that a loader has already read, and no event says so.
+    Either can take back a commit that a loader has already read, and no event says so. It also
+    ends with a restart that changes what the server logs.
     """
 
     def __init__(self) -> None:
@@ -76,6 +83,7 @@ class MySqlSignatures:
         self._era = group or variables["server_id"]
         if not group and any(variables.get(name) != "1" for name in _DURABILITY):
             self._era += f" {_started_at(connection)}"
+        self._era += f" {read_filters(connection)} {logs_cascades(variables)}"
 
 
 def _started_at(connection: sql.Connection) -> int:
