@@ -7,6 +7,7 @@ import pytest
 from sqlalchemy.exc import OperationalError
 
 from tests.databases.watching import RULES, Watcher
+from unstale.beat.running import Deployment
 from unstale.commands.doctor import check_databases
 from unstale.connectors import Connector
 
@@ -86,6 +87,7 @@ def test_ordinary_work_and_a_restart_invalidate_nothing(shop, chore):
         ("orders", "ALTER TABLE orders ALTER owner TYPE bigint USING owner + 1"),
         ("orders", "ALTER TABLE orders ADD fee int DEFAULT 5"),
         ("orders", "ALTER TABLE orders DROP note"),
+        ("orders", "GRANT SELECT ON orders TO PUBLIC"),  # It looks like a change that was undone.
         ("orders", "ALTER TABLE orders RENAME note TO remark"),
         ("orders", "ALTER TYPE mood RENAME VALUE 'calm' TO 'still'"),
         (
@@ -202,11 +204,14 @@ def test_a_repair_waits_for_the_transactions_whose_changes_were_lost(shop):
     shop.beat()
     with shop.connect() as early, shop.connect() as late:
         early.execute("BEGIN; UPDATE orders SET note = 'lost'")
+        own = "SELECT backend_xid FROM pg_stat_activity WHERE pid = pg_backend_pid()"
+        (xid,) = early.execute(own).fetchone()
         shop.execute(RETURN)
         assert shop.beat() == {"orders": "invalidate"}
         shop.restart()
         assert shop.beat() == {"orders": "invalidate"}
         assert "open at the repair" in shop.problems
+        assert f" {xid} " in shop.report.stopped[0].remedy
         late.execute("BEGIN; INSERT INTO orders VALUES (2, 2)")
         early.execute("COMMIT")
         assert (shop.beat(), shop.problems) == ({"orders": "sweep"}, "")
@@ -262,6 +267,7 @@ def test_a_setting_stops_a_table_until_the_task_has_restarted_without_it(shop, c
     assert shop.beat() == {"orders": "sweep"}
     assert problem in shop.problems
     assert shop.problems in doctors_errors(shop)
+    assert any(setting in shop.report.stopped[0].remedy for setting in changes)
     shop.config, shop.has_restarted = sound, False
     assert shop.beat() == {"orders": "invalidate"}
     shop.restart()
@@ -312,6 +318,41 @@ def test_what_cannot_be_known_is_a_doubt_and_stops_nothing(shop, changes, doubt)
     shop.config = shop.config | changes
     shop.beat()
     assert (shop.beat(), shop.problems, doubt in shop.doubts) == ({}, "", True)
+
+
+def test_a_user_without_any_grant_sees_the_tables_and_others_transactions(shop):
+    shop.execute("CREATE USER $ PASSWORD 'hunter2'")
+    url = shop.engine.url.set(username=shop.name, password="hunter2")
+    least = Watcher(url.render_as_string(hide_password=False), shop.name, [f"{shop.name}.orders"])
+    try:
+        shop.execute(LEAVE)
+        assert (least.beat(), "lacks" in least.problems) == ({"orders": "sweep"}, True)
+        with shop.connect() as early:
+            early.execute("BEGIN; UPDATE orders SET note = 'lost'")
+            shop.execute(RETURN)
+            assert least.beat() == {"orders": "invalidate"}
+        assert (least.beat(), least.problems, least.doubts) == ({"orders": "sweep"}, "", "")
+    finally:
+        least.engine.dispose()
+        shop.execute("DROP USER $")
+
+
+def test_a_raw_source_that_only_its_file_shows_flows_again_after_an_edit(shop):
+    def look(captured):
+        config = {
+            key.replace("transforms.unstale.", "unstale.raw."): value
+            for key, value in shop.config.items()
+            if key not in ("transforms", "transforms.unstale.type")
+        }
+        raw = Connector.without_file(config | {"table.include.list": captured}).raw
+        with shop.engine.connect() as connection:
+            running = Deployment({"shop": raw}).of("shop", None, {})
+            shop.watch.last = shop.watch.look(connection, running, 1)
+        return shop.watch.last.report(1)
+
+    assert len(look(f"{shop.name}.orders").stopped) == 2
+    report = look(f"{shop.name}.*")
+    assert (report.stopped, "UNSTALE_CONNECTORS" in report.doubts[0].remedy) == ([], True)
 
 
 def test_a_catalog_that_the_user_may_not_read_is_a_doubt(shop):

@@ -1,9 +1,9 @@
-"""Beats four times a second for each source, on a thread for each beat table."""
+"""Beats four times a second for each source, on a thread of its own."""
 
 import threading
 import time
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import msgspec
 import structlog
@@ -23,6 +23,12 @@ _log = structlog.get_logger()
 _BEATS = Counter("unstale_beats", "Beats committed.")
 _INTERVAL_S = 0.25
 _RETRY_S = 1.0
+_NO_DESTINATION = {
+    "problem": "a config provider fills in its rules, topic or partition, another transform "
+    "follows ours, or its producer has other brokers; so a change to one table invalidates the "
+    "whole source, and no beat is committed while a table does not flow",
+    "remedy": "write those values in the connector itself, and put unstale's transform last",
+}
 
 
 @dataclass(frozen=True)
@@ -45,6 +51,7 @@ class SourceBeat:
         self._recorded: object = None
         self._reported = Report(0)
         self._vitals = Vitals("beat")
+        self._has_warned = False
 
     def beat(self) -> None:
         running = self._services.running(self._source)
@@ -85,8 +92,13 @@ class SourceBeat:
 
     def _send(self, outlook: Outlook) -> bool:
         """Puts the invalidations on the source's partition. Returns whether Kafka has them."""
-        if not outlook.actions or not outlook.destination:
-            return not outlook.actions
+        if not outlook.actions:
+            return True
+        if not outlook.destination:
+            if not self._has_warned:
+                _log.warning("cannot invalidate one table", source=self._source, **_NO_DESTINATION)
+            self._has_warned = True
+            return False
         try:
             events = map(msgspec.json.encode, outlook.events)
             self._services.publisher.send(*outlook.destination, events)
@@ -120,7 +132,7 @@ class SourceBeat:
 def keep_beating(services: Services, stop: threading.Event) -> None:
     """Beats for the targets as they change, and raises if a beat's thread has crashed.
 
-    Each target has a thread of its own, so that a database that hangs stops no other.
+    Each source has a thread of its own, so that one that hangs or fails stops no other.
     """
     running: dict[Target, tuple[threading.Thread, threading.Event]] = {}
     while not stop.is_set():
@@ -143,20 +155,40 @@ def keep_beating(services: Services, stop: threading.Event) -> None:
 
 
 def _beat(table: BeatTable, services: Services, done: threading.Event) -> None:
-    vitals, store = Vitals("beat"), services.store()
-    beats: dict[str, SourceBeat] = {}
+    if source := table.target.source:
+        _beat_one(table, source, services, done)
+    else:
+        _beat_every_row(table, services, done)
+    table.close()
+
+
+def _beat_every_row(table: BeatTable, services: Services, done: threading.Event) -> None:
+    vitals = Vitals("beat")
+    last: set[Target] = set()
+
+    def rows() -> set[Target]:
+        nonlocal last
+        try:
+            last = table.rows()
+            vitals.reached("Database")
+        except UnavailableError as error:
+            vitals.failed(error)
+        return last
+
+    keep_beating(replace(services, targets=rows), done)
+
+
+def _beat_one(table: BeatTable, source: str, services: Services, done: threading.Event) -> None:
+    vitals, store, beats = Vitals("beat"), services.store(), None
     while not done.is_set():
         started, interval_s = time.monotonic(), _INTERVAL_S
         try:
-            for source in table.sources():
-                if source not in beats:
-                    beats[source] = SourceBeat(table, store, services, source)
-                (beats[source].beat if table.target.table else beats[source].watch)()
+            beats = beats or SourceBeat(table, store, services, source)
+            (beats.beat if table.target.table else beats.watch)()
             vitals.reached("Redis")
             vitals.reached("Database")
         except UnavailableError as error:
             vitals.failed(error)
             interval_s = _RETRY_S
         done.wait(started + interval_s - time.monotonic())
-    table.close()
     store.close()

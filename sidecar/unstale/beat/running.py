@@ -32,8 +32,10 @@ class Deployment:
             self._last = deployed, self._transforms(deployed, in_files) | self._raws(deployed)
         if found := self._last[1].get(source):
             return found
-        stream = self._raw.get(source) or in_files.get(source)
-        return Running(stream, is_seen=False, has_restarted=False)
+        # Connect may never show a raw source's connector, so nothing waits for its restart.
+        if raw := self._raw.get(source):
+            return Running(raw, is_seen=False)
+        return Running(in_files.get(source), is_seen=False, has_restarted=False)
 
     def _transforms(
         self, deployed: Mapping[str, Deployed], in_files: Mapping[str, Stream]

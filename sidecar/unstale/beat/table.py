@@ -25,6 +25,7 @@ class Target(NamedTuple):
     """The name is spelled as in `beat.table`. A raw source has none, and is only watched."""
     source: str | None
     """None stands for every row of the table."""
+    may_add_row: bool = True
 
 
 class BeatTable:
@@ -40,9 +41,10 @@ class BeatTable:
     def close(self) -> None:
         self._engine.dispose()
 
-    def sources(self) -> list[str]:
-        if sources := [self.target.source] if self.target.source else list(self.last_beats()):
-            return sources
+    def rows(self) -> set[Target]:
+        """Returns a target for each row. Deleting such a row ends its beat."""
+        if sources := list(filter(None, self.last_beats())):
+            return {self.target._replace(source=each, may_add_row=False) for each in sources}
         raise unavailable(self._engine, f"no source to beat for; {self._insert_a_row}")
 
     def sequence(self, source: str) -> int:
@@ -59,7 +61,7 @@ class BeatTable:
             last = sql.func.coalesce(seq, sql.literal_column("0"))
             values = {seq: last + sql.literal_column(f"{step:d}"), ms: redis_ms}
             update = sql.update(self._table).values(values).where(name == source)
-            if not connection.execute(update).rowcount:
+            if not connection.execute(update).rowcount and self.target.may_add_row:
                 self._add_row(connection, source)
 
     def last_beats(self) -> dict[str, int]:

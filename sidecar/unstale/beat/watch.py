@@ -22,13 +22,13 @@ from unstale.store.capture import Doubt, Record, Report, StoppedTable
 
 _ASK_AGAIN_S = 10
 _BY_HAND = "check the ruled tables by hand after each migration"
-_OPEN_TRANSACTIONS = Loss(
-    "it is repaired, but transactions that were open at the repair still are",
-    "let them end; pg_stat_activity and pg_prepared_xacts show them",
-)
 _OLD_TASK = Loss(
     "it is repaired, but Connect's task may still run with the old settings",
-    "wait a few seconds, or see why the task has not restarted",
+    "wait a few seconds; if it lasts, see that Connect answers and that the task is running",
+)
+_UNSEEN = Loss(
+    "Connect has not shown the connector, so its file stands in",
+    "see that UNSTALE_CONNECT_URL leads to its Connect, and that UNSTALE_CONNECTORS has its file",
 )
 
 
@@ -65,11 +65,7 @@ class Outlook:
 
     def report(self, now_ms: int) -> Report:
         stopped = [
-            StoppedTable(
-                table,
-                f.stopped_at_ms,
-                *(f.loss or (_OPEN_TRANSACTIONS if f.awaited else _OLD_TASK)),
-            )
+            StoppedTable(table, f.stopped_at_ms, *(f.loss or _wait_after_repair(f)))
             for table, f in self.flows.items()
             if f.stopped_at_ms and table in self.actions
         ]
@@ -143,8 +139,7 @@ class Watch:
             if action:
                 actions[table] = action
         if not running.is_seen:
-            problem = "Connect has not shown the connector, so its file stands in"
-            doubts.append(Loss(problem, "see that UNSTALE_CONNECT_URL leads to its Connect"))
+            doubts.append(_UNSEEN)
         stream = inspection.stream
         return Outlook(
             flows,
@@ -170,6 +165,16 @@ class Watch:
             event |= {"widened": reason} | ({"table": tables[0]} if len(tables) == 1 else {})
             events.append(event if action is Action.SWEEP else event | {"sweeps": []})
         return events
+
+
+def _wait_after_repair(flow: Flow) -> Loss:
+    if not flow.awaited:
+        return _OLD_TASK
+    return Loss(
+        "it is repaired, but waits for the transactions that were open at the repair",
+        f"let them end; the oldest has the ID {min(flow.awaited) % 2**32} in "
+        "pg_stat_activity.backend_xid or pg_prepared_xacts.transaction",
+    )
 
 
 def _can_name(stream: Stream) -> bool:

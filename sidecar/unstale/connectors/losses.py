@@ -93,10 +93,10 @@ def hidden(spelling: str) -> Loss:
 
 
 def uncaptured(connector: Connector, name: Name) -> Iterator[Loss]:
-    if capture.table_obstacles(connector, name):
+    if obstacles := capture.table_obstacles(connector, name):
         yield Loss(
             f"the connector does not capture {name}, so its changes invalidate nothing",
-            "add it to the include lists, or take it off the exclude lists",
+            "; ".join(remedy.replace("this list", setting) for setting, remedy in obstacles),
         )
 
 

@@ -32,3 +32,6 @@ class Publisher:
                     f"this account may not write to {topic}, so one table's trouble costs its "
                     "whole source; grant it Write on that topic"
                 ) from None
+            except ValueError as error:  # The partition is missing, or the name is illegal.
+                remedy = "correct the topic or the partition of the connector's transform"
+                raise ExplainedError(f"{error}; {remedy}") from None
