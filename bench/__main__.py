@@ -9,6 +9,7 @@ from bench import (
     backlog,
     catalog,
     costs,
+    following,
     latency,
     memory,
     neighbours,
@@ -26,6 +27,7 @@ from stack import ROOT, StackError, progress
 
 _MODULES = (
     reads,
+    following,
     unpacking,
     neighbours,
     memory,

@@ -6,6 +6,8 @@ from typing import Any
 
 import cashews
 import dogpile.cache
+import redis
+from redis.cache import CacheConfig
 
 from bench.pipelines import KEY, TAG
 from unstale import AsyncCache, Cache
@@ -44,10 +46,17 @@ def with_dogpile(url: str, load: Function) -> Function:
     return cached
 
 
-def with_cashews(url: str, load: AsyncFunction) -> AsyncFunction:
+def client_side(url: str) -> Any:
+    """Returns a redis-py client that keeps what it has read in the process."""
+    return redis.Redis.from_url(url, protocol=3, cache_config=CacheConfig())
+
+
+def with_cashews(url: str, load: AsyncFunction, *, is_local: bool = False) -> AsyncFunction:
     cache = cashews.Cache()
-    cache.setup(url, max_connections=200)
-    cached: AsyncFunction = cache(ttl=_TTL_S, key=KEY + "{customer}")(load)
+    own = {"client_side": True, "client_side_prefix": KEY} if is_local else {}
+    cache.setup(url, max_connections=200, **own)  # type: ignore[arg-type]
+    key = "{customer}" if is_local else KEY + "{customer}"
+    cached: AsyncFunction = cache(ttl=_TTL_S, key=key)(load)
     return cached
 
 

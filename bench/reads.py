@@ -19,6 +19,7 @@ VALUE = {"account_id": 7, "currency": "EUR", "balance": "990.50", "holds": [12, 
 _KEY, _TAGS = f"{KEY}1", [f"{TAG}1"]
 _TURNS, _CALLS = 40, 300
 _BARE, _GET, _DECORATED = "GET and JSON decoding", "unstale, get", "unstale, decorated"
+_LOCAL_GET, _LOCAL_DECORATED = "unstale, local, get", "unstale, local, decorated"
 _ENTRIES = 100_000
 
 
@@ -26,12 +27,16 @@ def measure(rig: Rig) -> Iterator[Result]:
     server = rig.redis
     server.flushall()
     server.set(_KEY, json.dumps(VALUE))
-    with vouched(rig) as cache:
+    client_side = libraries.client_side(rig.redis_url)
+    with vouched(rig) as cache, vouched(rig, local=1000) as local:
         hits = {
             _BARE: lambda: json.loads(server.get(_KEY)),
             "dogpile.cache": partial(libraries.with_dogpile(rig.redis_url, _load), 2),
             _GET: lambda: cache.get(_KEY, VALUE.copy, tags=_TAGS),
             _DECORATED: partial(libraries.with_unstale(cache, _load), 3),
+            "redis-py, client-side": lambda: json.loads(client_side.get(_KEY)),
+            _LOCAL_GET: lambda: local.get(_KEY, VALUE.copy, tags=_TAGS),
+            _LOCAL_DECORATED: partial(libraries.with_unstale(local, _load), 3),
         }
         yield from _judge(Chart("A hit", "µs", _turns(hits, _time)), "dogpile.cache")
         yield from _async_hits(rig.redis_url)
@@ -39,10 +44,10 @@ def measure(rig: Rig) -> Iterator[Result]:
         yield from _invalidation(cache)
 
 
-def vouched(rig: Rig) -> Cache:
+def vouched(rig: Rig, **options: Any) -> Cache:
     """With a watermark that stays within its budget, as if a worker kept it up."""
     rig.redis.set("unstale:v1:w:bank", f"{rig.redis.time()[0] * 1000} 250")
-    return Cache(rig.redis_url, source="bank", budget=600)
+    return Cache(rig.redis_url, source="bank", budget=600, **options)
 
 
 def _async_hits(url: str) -> Iterator[Result]:
@@ -59,16 +64,21 @@ def _async_hits(url: str) -> Iterator[Result]:
         return (time.perf_counter() - started) / calls * 1e6
 
     client, cache = redis.asyncio.Redis.from_url(url), AsyncCache(url, source="bank", budget=600)
+    local = AsyncCache(url, source="bank", budget=600, local=1000)
     hits = {
         _BARE: bare,
         "cashews": partial(libraries.with_cashews(url, load), 4),
         _GET: lambda: cache.get(_KEY, load, tags=_TAGS),
         _DECORATED: partial(libraries.with_unstale(cache, load), 5),
+        "cashews, client-side": partial(libraries.with_cashews(url, load, is_local=True), 6),
+        _LOCAL_GET: lambda: local.get(_KEY, load, tags=_TAGS),
+        _LOCAL_DECORATED: partial(libraries.with_unstale(local, load), 5),
     }
     with asyncio.Runner() as runner:
         runs = _turns(hits, lambda call, calls: runner.run(timed(call, calls)))
         runner.run(client.aclose())
         runner.run(cache.close())
+        runner.run(local.close())
     yield from _judge(Chart("An async hit", "µs", runs), "cashews")
 
 
@@ -77,6 +87,9 @@ def _judge(hits: Chart, library: str) -> Iterator[Result]:
     yield Target(f"{hits.title}, against GET", hits.ratio(_GET, _BARE), at_most=1.25)
     ratio = hits.ratio(_DECORATED, library)
     yield Target(f"{hits.title} of a decorated function, against {library}", ratio, at_most=1)
+    for local in (_LOCAL_GET, _LOCAL_DECORATED):
+        quicker = hits.ratio(_BARE, local)
+        yield Target(f"{hits.title} of '{local}', times quicker than GET", quicker, at_least=10)
 
 
 def _many(cache: Cache) -> Iterator[Result]:

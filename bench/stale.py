@@ -10,6 +10,7 @@ from collections import Counter
 from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
+from functools import partial
 
 from bench import libraries
 from bench.libraries import Function
@@ -20,7 +21,7 @@ from stack import StackError
 from unstale import Cache, Limits
 
 _ROWS, _BUDGET_S, _STALL_S, _LOOKS = 100, 2.0, 10.0, 16
-_OURS = "unstale"
+_OURS, _LOCAL = "unstale", "unstale, local"
 
 Readers = Mapping[str, tuple[Function, range]]
 
@@ -47,7 +48,7 @@ def measure(rig: Rig) -> Iterator[Result]:
         }
     for title, stale in counts.items():
         yield Chart(title, "reads", {name: [stale[name]] for name in readers})
-        yield Target(title, stale[_OURS], at_most=0)
+        yield Target(title, stale[_OURS] + stale[_LOCAL], at_most=0)
 
 
 @contextmanager
@@ -55,21 +56,27 @@ def _readers(rig: Rig, load: Function) -> Iterator[Readers]:
     async def load_async(customer: int) -> object:
         return await asyncio.to_thread(load, customer)
 
-    def from_cashews(customer: int) -> object:
-        async def read() -> object:
+    def with_cashews(*, is_local: bool) -> Function:
+        async def read(customer: int) -> object:
             return await cached(customer)
 
-        return asyncio.run_coroutine_threadsafe(read(), loop).result()
+        cached = libraries.with_cashews(url, load_async, is_local=is_local)
+        return lambda customer: asyncio.run_coroutine_threadsafe(read(customer), loop).result()
 
-    loop, cached = asyncio.new_event_loop(), libraries.with_cashews(rig.redis_url, load_async)
+    loop, url = asyncio.new_event_loop(), rig.redis_url
+    new_cache = partial(Cache, url, source="bank", budget=_BUDGET_S, limits=Limits(loads=_ROWS))
+    client_side = libraries.client_side(url)
     loop.set_default_executor(ThreadPoolExecutor(_ROWS))
     threading.Thread(target=loop.run_forever, daemon=True).start()
-    with Cache(rig.redis_url, source="bank", budget=_BUDGET_S, limits=Limits(loads=_ROWS)) as cache:
+    with new_cache() as cache, new_cache(local=_ROWS) as local:
         functions = {
             "GET and SET, usual pipeline": libraries.by_hand(rig.redis, load),
             "dogpile.cache, usual pipeline": libraries.with_dogpile(rig.redis_url, load),
-            "cashews, usual pipeline": from_cashews,
+            "cashews, usual pipeline": with_cashews(is_local=False),
+            "cashews, client-side, usual pipeline": with_cashews(is_local=True),
+            "redis-py, client-side, usual pipeline": libraries.by_hand(client_side, load),
             _OURS: libraries.with_unstale(cache, load),
+            _LOCAL: libraries.with_unstale(local, load),
         }
         yield {
             name: (function, CUSTOMERS[place * _ROWS : (place + 1) * _ROWS])
@@ -103,7 +110,7 @@ def _stall(rig: Rig, readers: Readers) -> Counter[str]:
     latest = rig.rename(everyone)  # It clears what the race left.
     time.sleep(_BUDGET_S)
     for name, (read, customers) in readers.items():
-        if set(map(read, customers)) != {latest}:
+        if set(map(read, [*customers, *customers])) != {latest}:  # A hit makes a local copy.
             raise StackError(f"'{name}' is stale with no fault at all, so its counts mean nothing.")
     with rig.stack.frozen("connect"):
         latest, began = rig.rename(everyone), time.monotonic()

@@ -1,5 +1,6 @@
 """What `make faults` runs. Exits 1 if the run found a problem."""
 
+import logging
 import os
 import shutil
 import signal
@@ -40,6 +41,8 @@ def main(seed: int, only: bool, is_listing: bool, names: tuple[str, ...]) -> Non
 
     folder = ROOT / ".faults" / f"{time.strftime('%Y%m%d-%H%M%S')}-seed-{seed}"
     progress(f"Playing {len(episodes)} episodes, with logs in {folder}")
+    folder.mkdir(parents=True)
+    logging.basicConfig(filename=folder / "witnesses.log")
     run = Run(seed, folder, min_reads=0 if only else _FULL_READS)
     # These JVMs are restarted too often for the optimizing compiler to earn its cores back.
     os.environ.setdefault("JAVA_TOOL_OPTIONS", "-XX:TieredStopAtLevel=1 -XX:+UseSerialGC")

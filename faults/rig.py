@@ -104,10 +104,13 @@ class Rig:
     def running(self) -> Iterator["Rig"]:
         with ExitStack() as started:
             started.enter_context(self.redis)
-            self._workers_url = self.redis.url
+            self._workers_url = self.local_url = self.redis.url
             if self.topology == "single":
                 self.redis_link = started.enter_context(closing(Relay(self.redis.primary)))
                 self._workers_url = f"redis://{HOST}:{self.redis_link.port}/0"
+                tracking = Relay(self.redis.primary, only_after=b"TRACKING")
+                self.tracking_link = started.enter_context(closing(tracking))
+                self.local_url = f"redis://{HOST}:{tracking.port}/0"
             self._store = Store(self.redis.url, Layout(), timeout_s=1)
             self.recorder, self.control_recorder = (
                 started.enter_context(closing(Recorder(self.pipeline.history, f"{side}-witnesses")))

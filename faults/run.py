@@ -60,7 +60,13 @@ class Run:
         for topology, its in groupby(episodes, lambda each: each.topology):
             with ExitStack() as started:
                 rig = started.enter_context(Rig(pipeline, topology).running())
-                where = (pipeline.history, rig.redis.url, servers.primary, servers.standby)
+                where = (
+                    pipeline.history,
+                    rig.redis.url,
+                    rig.local_url,
+                    servers.primary,
+                    servers.standby,
+                )
                 template = Client(self.seed, *where, new_board(), new_board())
                 clients = started.enter_context(Clients(template).running())
                 _await_health(rig, clients)

@@ -18,7 +18,9 @@ if theirs > began(string.sub(ARGV[1], 1, HEADER_BYTES)) and theirs <= time[1] * 
   return 0
 end
 redis.call('SET', KEYS[1], ARGV[1], 'PX', ARGV[2])
+-- PEXPIRE makes every local copy read the stamp again, so one with half of its margin is left alone.
+local enough = (ARGV[2] + ARGV[3]) / 2
 for i = 2, #KEYS do
-  redis.call('PEXPIRE', KEYS[i], ARGV[3], 'GT')
+  if redis.call('PTTL', KEYS[i]) < enough then redis.call('PEXPIRE', KEYS[i], ARGV[3], 'GT') end
 end
 return 1

@@ -8,7 +8,9 @@ from stack.ports import HOST
 
 
 class Relay:
-    def __init__(self, to_port: int) -> None:
+    def __init__(self, to_port: int, only_after: bytes = b"") -> None:
+        """With `only_after`, it stops only the connections that have carried those bytes."""
+        self._marker = only_after
         self.flowing = threading.Event()
         self.flowing.set()
         self._to_port = to_port
@@ -33,14 +35,18 @@ class Relay:
                     client.close()  # The server may be back for the next one.
                     continue
                 self._sockets += pair
+                is_marked = threading.Event()
                 for ends in (pair, pair[::-1]):
                     ends[0].setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
-                    threading.Thread(target=self._pass, args=ends, daemon=True).start()
+                    arguments = *ends, is_marked
+                    threading.Thread(target=self._pass, args=arguments, daemon=True).start()
 
-    def _pass(self, source: socket.socket, sink: socket.socket) -> None:
+    def _pass(self, source: socket.socket, sink: socket.socket, is_marked: threading.Event) -> None:
         with suppress(OSError):
             while data := source.recv(65536):
-                self.flowing.wait()
+                if is_marked.is_set() or self._marker in data:
+                    is_marked.set()
+                    self.flowing.wait()
                 sink.sendall(data)
         self.flowing.wait()
         with suppress(OSError):

@@ -1,5 +1,6 @@
 """Processes that die, freeze, come and go, and connections that fall silent."""
 
+import time
 from collections.abc import Callable
 from functools import partial
 
@@ -49,6 +50,13 @@ def _silent(link: Callable[[Rig], Relay], scene: Scene) -> Steps:
         yield
     finally:
         link(scene.rig).flowing.set()
+
+
+def _tracking_silent(scene: Scene) -> Steps:
+    """Only the connections that push deletions to local copies fall silent."""
+    for _ in _silent(lambda rig: rig.tracking_link, scene):
+        eventually(lambda: time.monotonic_ns() - scene.board.local_hit_at > 1e9)
+        yield
 
 
 def _workers_come_and_go(scene: Scene) -> Steps:
@@ -104,5 +112,6 @@ FAULTS = [
         stalls=True,
         hold_s=5,  # Past the workers' timeout, so that abandoned commands arrive late.
     ),
+    Fault("tracking-link-silent", _tracking_silent, "", topology="single", hold_s=3),
     Fault("workers-come-and-go", _workers_come_and_go, "worker", PIPELINE),
 ]

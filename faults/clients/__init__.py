@@ -16,9 +16,9 @@ from faults.history import Recorder
 
 _Work = Callable[[Client, Recorder], None]
 _CLIENTS: dict[str, _Work] = {
-    "guarded-threads-1": readers.in_threads,
-    "guarded-threads-2": readers.in_threads,
-    "guarded-tasks": readers.in_tasks,
+    "guarded-threads": readers.in_threads,
+    "guarded-threads-local": readers.in_threads,
+    "guarded-tasks-local": readers.in_tasks,
     "control": control.read,
     "writers": writers.write,
 }
@@ -61,10 +61,14 @@ class Clients:
         return sum(board.reads for board in self._readers)
 
     def have_vouched_hits(self, since_ns: int) -> bool:
-        """Whether every reader has since been served, of each source, an entry past the budget."""
+        """Says whether each reader has since had, of each source, a hit older than the budget.
+
+        A local copy must have been served too.
+        """
         for process in self._processes:
             require(process.is_alive(), f"the client {process.name} crashed")
-        return all(min(board.vouched_at) > since_ns for board in self._readers)
+        times = [self.board.local_hit_at, *(min(board.vouched_at) for board in self._readers)]
+        return bool(min(times) > since_ns)
 
 
 def new_board() -> Board:

@@ -7,7 +7,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain
-from typing import Any
+from typing import Any, TypeVar
 
 import psycopg
 
@@ -16,10 +16,14 @@ from faults.clients.calls import Call, Kind, some_call
 from faults.clients.shared import Client
 from faults.clients.sql import Loader, Value
 from faults.history import NONE, Load, Read, Recorder
-from unstale import AsyncCache, Cache, depends_on
+from unstale import AsyncCache, Cache, Observation, depends_on
 
 _CALLERS, _CALLS_PER_TURN, _CALLS_PER_S = 8, 8, 600
 _INTERVAL_S = _CALLERS * _CALLS_PER_TURN / _CALLS_PER_S
+_LOCAL_COPIES = 300
+"""The calls read more entries than this, so copies are evicted too."""
+
+C = TypeVar("C", Cache, AsyncCache)
 
 
 class _Reader:
@@ -27,6 +31,17 @@ class _Reader:
         self._client, self._recorder, self._loader = client, recorder, Loader(client)
         self._lock = threading.Lock()
         logging.basicConfig(filename=client.history.parent / "readers.log")
+
+    def open(self, kind: type[C]) -> C:
+        client = self._client
+        if not client.name.endswith("-local"):
+            return kind(client.redis_url, budget=BUDGET_S)
+
+        def observe(seen: Observation) -> None:
+            if seen.cause == "local":
+                client.board.local_hit_at = time.monotonic_ns()
+
+        return kind(client.local_url, budget=BUDGET_S, local=_LOCAL_COPIES, observer=observe)
 
     def load(self, call: Call, keys: list[str]) -> dict[str, list[Value]]:
         rows = [call.rows[call.keys.index(key)] for key in keys]
@@ -49,7 +64,8 @@ class _Reader:
 
 
 def in_threads(client: Client, recorder: Recorder) -> None:
-    reader, cache = _Reader(client, recorder), Cache(client.redis_url, budget=BUDGET_S)
+    reader = _Reader(client, recorder)
+    cache = reader.open(Cache)
 
     def read(call: Call, token: str | None = None) -> list[Value]:
         def load() -> list[Value]:
@@ -83,7 +99,8 @@ def in_threads(client: Client, recorder: Recorder) -> None:
 
 
 def in_tasks(client: Client, recorder: Recorder) -> None:
-    reader, cache = _Reader(client, recorder), AsyncCache(client.redis_url, budget=BUDGET_S)
+    reader = _Reader(client, recorder)
+    cache = reader.open(AsyncCache)
 
     async def read(call: Call, token: str | None = None) -> list[Value]:
         async def load_many(keys: list[str]) -> dict[str, list[Value]]:

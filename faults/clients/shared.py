@@ -22,6 +22,7 @@ class Board(ctypes.Structure):
         ("slow_loads", ctypes.c_int64),
         ("replica_behind_ns", ctypes.c_int64),
         ("just_written", ctypes.c_int64),
+        ("local_hit_at", ctypes.c_int64),
         ("reads", ctypes.c_int64),
         ("vouched_at", ctypes.c_int64 * len(model.SOURCES)),
     )
@@ -32,6 +33,8 @@ class Client:
     seed: int
     history: Path
     redis_url: str
+    local_url: str
+    """Readers with local copies reach the same Redis by this URL."""
     primary: int
     standby: int
     board: Board

@@ -13,7 +13,7 @@ except ModuleNotFoundError as error:
 __all__ = ["PrometheusObserver"]
 
 _COUNTERS = {
-    "hit": ("hits", "Reads served from Redis."),
+    "hit": ("hits", "Reads served from Redis, or from a local copy."),
     "miss": ("misses", "Reads that loaded, or waited for a load."),
     "stale": ("stale_serves", "Reads served outside the promise, under stale=."),
     "unstored": ("unstored", "Loads whose value could not be stored."),

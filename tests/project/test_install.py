@@ -26,7 +26,7 @@ OLDER_REDIS_PY = {
         "tests/topologies",
         "-k",
         "redis_py or outage or redis_down or silent or refusal or decode or cancelled or child"
-        " or (test_the_library and not valkey) or slot_moves or certificate",
+        " or (test_the_library and not valkey) or slot_moves or certificate or every_primary",
     ],
     "5.3.1": ["tests/cache/test_redis_py.py"],  # arq gets it, and its pool connects under a lock.
 }

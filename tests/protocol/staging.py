@@ -95,7 +95,7 @@ class Stage:
                 blocks.enter_context(cache.snapshot())
                 self.moment_us += age_us
             # `get` takes no identity, and the decorator derives its own, so this goes below both.
-            read, request = cache._one(key, load, tags, token, {})
+            read, request = cache._one(key, load, tags, token, cache._policy)
             read.terms.identity = identity and tuple(identity)
             return wire.run_blocking(cache._flow.get(read, [request]))[key]
 

@@ -154,3 +154,17 @@ def test_a_name_outside_the_accounts_keys_stops_no_other(shape, server, names):
     assert (server.exists("ours"), server.exists("theirs")) == (0, 1)
     assert store.checkpoint("topic", 0).fields == {"offset": "1"}
     assert not Cache(shape.url.replace("unstale:", "narrow:")).invalidate(keys=["theirs"])
+
+
+def test_local_copies_follow_every_primary(shape):
+    seen, load = [], loader()
+
+    def local_versions():
+        seen.clear()
+        versions = set(cache.get_many(KEYS, load, tags=["cust:3"]).values())
+        return all(each.cause == "local" for each in seen) and versions
+
+    with Cache(shape.url, budget=None, local=100, observer=seen.append) as cache:
+        assert eventually(local_versions) == {1}
+        Store(shape.url, Layout()).invalidate(Names(tags={"cust:3"}))
+        eventually(lambda: min(local_versions() or [0]) > 1)

@@ -12,11 +12,12 @@ from unstale.cache.clock import monotonic_us, us
 from unstale.cache.drivers import Driver
 from unstale.cache.flow import Flow
 from unstale.cache.loading import Limits
+from unstale.cache.local import ABSENT
 from unstale.cache.observing import Observer, Reporter
 from unstale.cache.policy import Options, Policy
 from unstale.cache.read import KeyRequest, Read
 from unstale.cache.shapes import Shapes
-from unstale.cache.signature import Signature
+from unstale.cache.signature import CallNames, Signature
 from unstale.store.layout import Layout
 from unstale.store.names import Names
 from unstale.transport.wire import run_blocking
@@ -44,6 +45,7 @@ class BaseCache(Generic[D]):
         limits: Limits | None = None,
         observer: Observer | None = None,
         audit: float = 0.0,
+        local: int = 0,
         strict: bool = False,
         covered: Iterable[str] = (),
         **options: Unpack[Options],
@@ -51,7 +53,8 @@ class BaseCache(Generic[D]):
         """`redis` is a URL, a redis-py client, or None to call only the loaders. It connects late.
 
         `namespace` and `tag_prefix` must be the sidecar's. `timeout` applies to a URL. `audit` is
-        the share of hits that are loaded again, to find changes that no rule covers.
+        the share of hits that are loaded again, to find changes that no rule covers. `local` is
+        the number of entries to keep in this process too, where a hit needs no round trip.
 
         A name that no rule spells is logged, or with `strict` raises UnreachableNameError.
         `covered` lists templates of the names that your own events or `invalidate` calls reach.
@@ -71,6 +74,10 @@ class BaseCache(Generic[D]):
             None if observer is None else checks.function("observer", observer)
         )
         audit = checks.number("audit", audit, 0, 1)
+        if type(local) is not int:
+            raise TypeError(f"local must be a number of entries, not {type(local).__name__}")
+        if checks.number("local", local, 0) and not isinstance(redis, str | None):
+            raise ValueError("local needs a URL in place of a client, for a connection of its own")
         if not isinstance(strict, bool):
             raise TypeError(f"strict must be True or False, not {type(strict).__name__}")
         templates = checks.texts("covered", covered)
@@ -90,7 +97,9 @@ class BaseCache(Generic[D]):
             audit_rate=audit,
             covered=declared,
             is_strict=strict,
+            local_entries=local,
         )
+        self._local = self._flow.local
 
     def after(self, token: str | None) -> scope.Block:
         """Makes every read in the block reflect the commit that the token was taken after."""
@@ -112,9 +121,8 @@ class BaseCache(Generic[D]):
         raise NotImplementedError
 
     def _one(
-        self, key: str, load: object, tags: object, token_us: int | None, options: Options
+        self, key: str, load: object, tags: object, token_us: int | None, policy: Policy
     ) -> tuple[Read, KeyRequest]:
-        policy = self._policy.changed(options)
         request = KeyRequest(
             checks.text("key", key), checks.texts("tags", tags, checks.MAX_TAGS), policy.version
         )
@@ -132,7 +140,14 @@ class BaseCache(Generic[D]):
             KeyRequest(key, tags_of(key), policy.version)
             for key in dict.fromkeys(checks.texts("keys", keys, checks.MAX_KEYS))
         ]
-        results = await self._flow.get(read, requests) if requests else {}
+        results, wanted = read.results, requests
+        if self._local:
+            for each in requests:
+                if (value := self._local.get(each.key, each.tags, policy, token_us)) is not ABSENT:
+                    results[each.key] = value
+            wanted = [each for each in requests if each.key not in results]
+        if wanted:
+            await self._flow.get(read, wanted)
         return {request.key: results[request.key] for request in requests}
 
     def _invalidate(self, tags: object, keys: object, patterns: object) -> Step:
@@ -145,8 +160,8 @@ class BaseCache(Generic[D]):
 
     def _guard(
         self, function: Any, key: str, tags: Any, ignore: Any, options: Options
-    ) -> Callable[..., Step]:
-        """Returns the coroutine function that a call of the decorated function runs."""
+    ) -> Callable[..., tuple[Any, Step | None]]:
+        """Returns a function that gives a call's local hit, or else the coroutine that reads it."""
         if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
             raise TypeError(f"{function.__qualname__} is a generator; return a list")
         if isinstance(function, classmethod | staticmethod | property):
@@ -154,23 +169,33 @@ class BaseCache(Generic[D]):
         signature = Signature(checks.function("what cached decorates", function), key, tags, ignore)
         codec = self._policy.codec or codecs.Exact(signature.return_type)
         policy = self._policy._replace(label=key, codec=codec).changed(options)
+        if local := self._local:
+            signature.remember(local.max_entries)
 
-        async def guarded(args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
-            name, its_tags, identity = names = signature.names(args, kwargs)
-            load = functools.partial(function, *args, **kwargs)
-            names_are_unchanged = functools.partial(signature.gives, names, args, kwargs)
+        async def through_redis(names: CallNames | None, args: Any, kwargs: Any) -> Any:
             its_policy = policy
-            if signature.is_ambiguous(names, args, kwargs):
+            if names is None:
                 self._reporter.warn_once(
                     f"a call of {function.__qualname__} is not cached: the decorator under @cached "
                     "may supply an ignored argument, which would change the key; put @cached "
                     "below that decorator, or pass the ignored arguments by name"
                 )
-                its_policy = policy._replace(budget=0)
+                names, its_policy = signature.names(args, kwargs), policy._replace(budget=0)
+            name, its_tags, identity = names
+            load = functools.partial(function, *args, **kwargs)
+            names_are_unchanged = functools.partial(signature.gives, names, args, kwargs)
             read = Read(load, its_policy, self._skew_us, None, identity, False, names_are_unchanged)
             return (await self._flow.get(read, [KeyRequest(name, its_tags, policy.version)]))[name]
 
-        return guarded
+        def call(args: tuple[Any, ...], kwargs: dict[str, Any]) -> tuple[Any, Step | None]:
+            names = signature.of_call(args, kwargs)
+            if local and names:
+                value = local.get(names[0], names[1], policy, None, names[2])
+                if value is not ABSENT:
+                    return value, None
+            return None, through_redis(names, args, kwargs)
+
+        return call
 
     async def _prewarm(self, function: Any, calls: Iterable[Any], rate: float) -> int:
         checks.function("function", function)
@@ -201,9 +226,14 @@ class Cache(BaseCache["BlockingDriver"]):
         **options: Unpack[Options],
     ) -> T:
         """Returns the cached value, or else `load()`'s. `after` is a `token()`."""
-        read, request = self._one(key, load, tags, scope.read_token("after", after), options)
-        value: T = run_blocking(self._flow.get(read, [request]))[key]
-        return value
+        policy = self._policy.changed(options) if options else self._policy
+        token_us = None if after is None else scope.read_token("after", after)
+        if self._local and type(key) is str:
+            tags = tags if type(tags) is list else checks.texts("tags", tags)
+            if (value := self._local.get(key, tags, policy, token_us)) is not ABSENT:
+                return value  # type: ignore[no-any-return]
+        read, request = self._one(key, load, tags, token_us, policy)
+        return cast(T, run_blocking(self._flow.get(read, [request]))[key])
 
     def get_many(
         self,
@@ -238,7 +268,10 @@ class Cache(BaseCache["BlockingDriver"]):
 
             @functools.wraps(function)
             def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-                value: T = run_blocking(guarded(args, kwargs))
+                value: T
+                value, step = guarded(args, kwargs)
+                if step:
+                    value = run_blocking(step)
                 return value
 
             return wrapper
@@ -254,7 +287,7 @@ class Cache(BaseCache["BlockingDriver"]):
         **options: Unpack[Options],
     ) -> T:
         """Invalidates the key and loads it again. Call it after your commit, to write through."""
-        read, request = self._one(key, load, tags, scope.NOW, options)
+        read, request = self._one(key, load, tags, scope.NOW, self._policy.changed(options))
         return cast(T, run_blocking(self._flow.refresh(read, request)))
 
     def invalidate(
@@ -273,6 +306,8 @@ class Cache(BaseCache["BlockingDriver"]):
 
     def close(self) -> None:
         """Closes the connections that it opened from a URL."""
+        if self._local:
+            self._local.close()
         self._driver.close()
 
     def __enter__(self) -> Self:
@@ -299,9 +334,14 @@ class AsyncCache(BaseCache["EventedDriver"]):
         after: str | None = None,
         **options: Unpack[Options],
     ) -> T:
-        read, request = self._one(key, load, tags, scope.read_token("after", after), options)
-        value: T = (await self._flow.get(read, [request]))[key]
-        return value
+        policy = self._policy.changed(options) if options else self._policy
+        token_us = None if after is None else scope.read_token("after", after)
+        if self._local and type(key) is str:
+            tags = tags if type(tags) is list else checks.texts("tags", tags)
+            if (value := self._local.get(key, tags, policy, token_us)) is not ABSENT:
+                return value  # type: ignore[no-any-return]
+        read, request = self._one(key, load, tags, token_us, policy)
+        return cast(T, (await self._flow.get(read, [request]))[key])
 
     async def get_many(
         self,
@@ -331,7 +371,10 @@ class AsyncCache(BaseCache["EventedDriver"]):
 
             @functools.wraps(function)
             async def wrapper(*args: P.args, **kwargs: P.kwargs) -> T:
-                value: T = await guarded(args, kwargs)
+                value: T
+                value, step = guarded(args, kwargs)
+                if step:
+                    value = await step
                 return value
 
             return wrapper
@@ -346,7 +389,12 @@ class AsyncCache(BaseCache["EventedDriver"]):
         tags: Iterable[str] = (),
         **options: Unpack[Options],
     ) -> T:
-        return cast(T, await self._flow.refresh(*self._one(key, load, tags, scope.NOW, options)))
+        return cast(
+            T,
+            await self._flow.refresh(
+                *self._one(key, load, tags, scope.NOW, self._policy.changed(options))
+            ),
+        )
 
     async def invalidate(
         self, *, tags: Iterable[str] = (), keys: Iterable[str] = (), patterns: Iterable[str] = ()
@@ -363,6 +411,8 @@ class AsyncCache(BaseCache["EventedDriver"]):
 
     async def close(self) -> None:
         """Closes its own connections, and cancels this event loop's reloads and audits."""
+        if self._local:
+            self._local.close()
         await self._driver.close()
 
     async def __aenter__(self) -> Self:

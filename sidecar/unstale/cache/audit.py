@@ -36,10 +36,19 @@ class Audit:
         self._driver, self._backend, self._runner = driver, backend, runner
         self._reporter, self._rate = reporter, rate
         self._rechecks = Jobs(driver, MAX_RECHECKS)
+        self._is_owed = False
 
     def samples(self, read: Read) -> bool:
         """Picks a share of reads. In a snapshot or a loader a reload may rightly see old data."""
-        return read.may_use_background and _random.random() < self._rate
+        if not read.may_use_background:
+            return False
+        is_owed, self._is_owed = self._is_owed, False
+        return is_owed or _random.random() < self._rate
+
+    def diverts(self) -> bool:
+        """Picks a share of local hits. Each must then ask Redis, and is sampled there."""
+        self._is_owed = _random.random() < self._rate
+        return self._is_owed
 
     async def check(self, served: Read, hits: Mapping[KeyRequest, Entry]) -> None:
         """Reloads now, while the caller's connection and arguments are good. It never fails."""

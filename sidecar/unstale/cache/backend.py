@@ -60,6 +60,10 @@ class Backend:
     def bucket(self, request: KeyRequest) -> Bucket:
         return bucket_of(request.key, self.buckets)
 
+    def address(self, bucket: Bucket) -> str:
+        """Returns the address of the primary that has the bucket, once a command has been sent."""
+        return self._router.owner(bucket.slot)
+
     async def read(
         self, requests: Sequence[KeyRequest], sources: frozenset[str]
     ) -> list[Entry | None]:

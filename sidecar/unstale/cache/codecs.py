@@ -98,6 +98,9 @@ class Exact:
         return self._classes.build(*parts) if code == _INSTANCE else _RESTORERS[code](parts)
 
 
+EXACT = Exact()
+
+
 def name_of(codec: Codec) -> str:
     """Returns the name that an entry records, so that only the same kind of codec reads it."""
     return "" if isinstance(codec, Exact) else getattr(codec, "__name__", type(codec).__qualname__)

@@ -131,6 +131,12 @@ def floor_of(
     return min(max(floor_us, token_us), start_us)
 
 
+def is_near_expiry(entry: Entry, terms: Terms) -> bool:
+    # The window is at most half of its life, or a short-lived entry would reload at every hit.
+    ahead_us = min(us(terms.policy.refresh_ahead), (entry.expires_us - entry.began_us) // 2)
+    return entry.expires_us - terms.start_us < ahead_us
+
+
 def judge(
     terms: Terms, declared: Set[str], entry: Entry | None, values: Values, is_stored: bool = False
 ) -> Verdict:
@@ -155,8 +161,10 @@ def judge(
         return Verdict("mismatch")
 
     policy, start_us = terms.policy, terms.start_us
+    # A mirror changes meanwhile, so the stamps must be looked at after the watermarks.
+    vouched_to_us = entry.vouched_to(values)
     is_live = entry.is_live(values)
-    fresh_to_us = entry.vouched_to(values) if is_live else entry.loaded_to_us
+    fresh_to_us = vouched_to_us if is_live else entry.loaded_to_us
     # An invalidated entry may still be served if it was loaded recently enough for this call:
     # the call waited for that load, or its policy limits how often a key reloads.
     is_usable = fresh_to_us >= terms.floor_us + terms.skew_us and (

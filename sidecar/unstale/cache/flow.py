@@ -11,8 +11,9 @@ from unstale.cache.backend import Backend
 from unstale.cache.background import Reloader
 from unstale.cache.clock import monotonic_us, us
 from unstale.cache.drivers import Driver
-from unstale.cache.entry import Entry, Values, judge
+from unstale.cache.entry import Entry, Values, is_near_expiry, judge
 from unstale.cache.loading import Limits, LoadRunner
+from unstale.cache.local import LocalCopies
 from unstale.cache.miss import MissHandler
 from unstale.cache.observing import Reporter, log
 from unstale.cache.policy import NO_SOURCE, Policy
@@ -45,6 +46,7 @@ class Flow:
         audit_rate: float,
         covered: Shapes,
         is_strict: bool,
+        local_entries: int,
     ) -> None:
         self._driver, self._reporter, self._has_redis = driver, reporter, has_redis
         self._backend = Backend(driver, layout, skew_us, reporter)
@@ -56,6 +58,11 @@ class Flow:
         )
         self._reloader = Reloader(driver, self._misses, reporter, limits.loads)
         self._sources_seen: set[str] = set()
+        self.local = None
+        if local_entries and has_redis:
+            bounds = local_entries, limits.local_bytes
+            is_audited = self._audit.diverts if self._audit else None
+            self.local = LocalCopies(driver.topology, *bounds, skew_us, reporter, is_audited)
 
     async def get(self, read: Read, requests: Sequence[KeyRequest]) -> dict[str, Any]:
         try:
@@ -94,6 +101,8 @@ class Flow:
             self._reporter.report("redis_error", policy.label, "invalidate")
             log.warning("could not invalidate, which is now left to the pipeline: %s", error)
             return False
+        finally:
+            LocalCopies.note_invalidation()
         return True
 
     async def token(self, policy: Policy) -> str:
@@ -139,6 +148,8 @@ class Flow:
                     read.results[request.key] = read.codec.loads(entry.payload)
                 except Exception:
                     cause, may_be_stale = "corrupt", False
+            if self.local:
+                self._copy(self.local, request, policy, None if cause else entry)
             if entry is None or (cause and not may_be_stale):
                 missing.append(request)
                 read.is_held |= cause == "held"
@@ -150,13 +161,23 @@ class Flow:
             if read.outer:
                 inherited = msgspec.structs.replace(entry, loaded_to_us=verdict.fresh_to_us)
                 read.outer.inner.append((self._backend.bucket(request), inherited))
-            if cause or (policy.refresh_ahead and read.is_near_expiry(entry)):
+            if cause or (policy.refresh_ahead and is_near_expiry(entry, read.terms)):
                 ageing.append(request)
         if ageing and read.may_use_background:
             self._reloader.reload(read, ageing)
         if self._audit and is_first and self._audit.samples(read):
             await self._audit.check(read, _live_hits(read, requests, entries))
         return missing
+
+    def _copy(
+        self, local: LocalCopies, request: KeyRequest, policy: Policy, hit: Entry | None
+    ) -> None:
+        """A key becomes local at its first hit in Redis, so one that is read once costs nothing."""
+        if hit:
+            bucket = self._backend.bucket(request)
+            local.keep(request, policy.version, hit, bucket, self._backend.address(bucket))
+        else:
+            local.drop(request.key)
 
     async def _fill(self, read: Read, missing: list[KeyRequest]) -> None:
         """Loads, or waits for another's load and reads again whenever there may be a new entry."""

@@ -34,9 +34,12 @@ class Limits:
     cooldown: float = 5.0
     """An open circuit lets one load through in this many seconds."""
     failure_types: type[Exception] | tuple[type[Exception], ...] = Exception
+    local_bytes: int = 64 * 1024 * 1024
+    """The copies that `local=` keeps take about this much memory at most."""
 
     def __post_init__(self) -> None:
         checks.number("loads", self.loads, 1)
+        checks.number("local_bytes", self.local_bytes, 0)
         checks.number("tenant_loads", self.tenant_loads, 1)
         checks.number("failures", 1 if self.failures is None else self.failures, 1)
         checks.text("tenant_prefix", "" if self.tenant_prefix is None else self.tenant_prefix)

@@ -5,11 +5,10 @@ from typing import Any
 
 from unstale.cache import codecs, scope
 from unstale.cache.clock import ClockReading, monotonic_us, us
-from unstale.cache.entry import Entry, Identity, Terms, Values, floor_of
+from unstale.cache.entry import Identity, Terms, Values, floor_of
 from unstale.cache.policy import Policy
 from unstale.store import holds, stamps
 
-_EXACT = codecs.Exact()
 _NO_HOLDS: Set[str] = frozenset()
 
 
@@ -77,7 +76,7 @@ class Read:
         self.holds = _NO_HOLDS
         """These prefix stamps were on hold. Nothing that depends on one is stored."""
         self.is_held = False
-        self.codec = policy.codec or _EXACT
+        self.codec = policy.codec or codecs.EXACT
         self.called_us = monotonic_us()
         self.scope = around = scope.current()
         snapshot = around.snapshot and around.open_snapshot
@@ -131,11 +130,6 @@ class Read:
         if lag_us <= slack_us:
             return 0.0
         return (self.called_us + lag_us - slack_us - monotonic_us()) / 1e6
-
-    def is_near_expiry(self, entry: Entry) -> bool:
-        # The window is at most half of its life, or a short-lived entry would reload at every hit.
-        ahead_us = min(us(self.policy.refresh_ahead), (entry.expires_us - entry.began_us) // 2)
-        return entry.expires_us - self.terms.start_us < ahead_us
 
     def dumps(self, value: object) -> bytes:
         data = self.codec.dumps(value)

@@ -66,7 +66,8 @@ class Scope(NamedTuple):
         return snapshot
 
 
-_SCOPE = ContextVar("unstale", default=Scope())  # noqa: B039
+OUTERMOST = Scope()
+_SCOPE = ContextVar("unstale", default=OUTERMOST)
 current = _SCOPE.get
 
 

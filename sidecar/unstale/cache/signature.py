@@ -6,6 +6,7 @@ import sys
 import typing
 from collections.abc import Callable, Iterable, Mapping
 from contextlib import suppress
+from functools import lru_cache
 from itertools import combinations
 from types import SimpleNamespace
 from typing import Any
@@ -19,6 +20,12 @@ if sys.version_info >= (3, 14):
 
 _BY_PLACE_OR_NAME = inspect.Parameter.POSITIONAL_OR_KEYWORD
 _MAX_INJECTED = 3
+
+_PLAIN = frozenset({int, str, bool, type(None)})
+"""Equal values of one of these types are spelled alike, and never change."""
+
+CallNames = tuple[str, list[str], Identity]
+"""A call's names are its key, its tags and the identity that its entry records."""
 
 
 class _Argument(Placeholder):
@@ -44,6 +51,7 @@ class Signature:
         self, function: Callable[..., Any], key: str, tags: Iterable[str], ignore: Iterable[str]
     ) -> None:
         self._function = function
+        self._remembered: Callable[..., CallNames | None] | None = None
         self._signature, self._returns = _inspect(function)
         self._key = Template(checks.text("key", key), _Argument)
         self._tags = [Template(tag, _Argument) for tag in checks.texts("tags", tags)]
@@ -78,7 +86,20 @@ class Signature:
         is_given = annotation is not inspect.Signature.empty
         return typing.get_type_hints(holder, names)["return"] if is_given else Any
 
-    def names(self, args: Any, kwargs: Any) -> tuple[str, list[str], Identity]:
+    def remember(self, calls: int) -> None:
+        """Keeps the names of this many calls, since spelling them would be most of a local hit."""
+        declared = self._signature.parameters.values()
+        if all(each.default is each.empty or type(each.default) in _PLAIN for each in declared):
+            self._remembered = lru_cache(calls, typed=True)(self._if_clear)
+
+    def of_call(self, args: Any, kwargs: Any) -> CallNames | None:
+        """Returns None if a wrapper that supplies ignored arguments would give other names."""
+        values = (*args, *kwargs.values()) if kwargs else args
+        if self._remembered and _PLAIN.issuperset(map(type, values)):
+            return self._remembered(*args, **kwargs)
+        return self._if_clear(*args, **kwargs)
+
+    def names(self, args: Any, kwargs: Any) -> CallNames:
         if not kwargs and self._positional and len(args) == len(self._positional):
             arguments = dict(zip(self._positional, args, strict=True))  # Binding is slow.
         else:
@@ -88,8 +109,8 @@ class Signature:
         key, parts = _spell(self._key, arguments)
         return key, [_spell(tag, arguments)[0] for tag in self._tags], (self._returns, *parts)
 
-    def is_ambiguous(self, names: tuple[str, list[str], Identity], args: Any, kwargs: Any) -> bool:
-        """Says whether the call would have other names if a wrapper supplied ignored arguments."""
+    def _if_clear(self, /, *args: Any, **kwargs: Any) -> CallNames | None:
+        names = self.names(args, kwargs)
         for places in self._injections:
             if places[0] < len(args) <= self._most_args - len(places):
                 shifted = list(args)
@@ -97,10 +118,10 @@ class Signature:
                     shifted.insert(place, None)
                 with suppress(Exception):  # A session, for one, cannot stand in a key.
                     if self.names(shifted, kwargs) != names:
-                        return True
-        return False
+                        return None
+        return names
 
-    def gives(self, names: tuple[str, list[str], Identity], args: Any, kwargs: Any) -> bool:
+    def gives(self, names: CallNames, args: Any, kwargs: Any) -> bool:
         """Says whether the arguments, which their owner may have changed, still give the names."""
         try:
             return self.names(args, kwargs) == names

@@ -5,6 +5,7 @@ It also evens out the versions of redis-py, from 5.2 to 8, so that its callers s
 
 import inspect
 import re
+import socket
 from collections.abc import Sequence
 from typing import Any
 
@@ -64,6 +65,20 @@ def from_url(pool_class: Any, retry_class: Any, url: str, timeout_s: float) -> A
     except (TypeError, ValueError, redis.RedisError) as error:
         raise ValueError(f"the Redis URL has a bad option after its '?': {error}") from None
     return pool
+
+
+def lone_connection(url: str, timeout_s: float) -> tuple[Any, str]:
+    """Makes a blocking connection outside any pool, and gives its address for messages."""
+    pool = from_url(redis.ConnectionPool, Retry, url, timeout_s)
+    settings = pool.connection_kwargs | {"protocol": 2}  # A hash then comes as a list.
+    return pool.connection_class(**settings), address_of(pool)
+
+
+def socket_of(connection: Any) -> socket.socket:
+    """Connects and logs in. No public call of redis-py gives pushes and replies in their order."""
+    connection.connect()
+    connected: socket.socket = connection._sock
+    return connected
 
 
 def address_of(pool: Any) -> str:
@@ -144,7 +159,5 @@ class SingleConnections:
     def _connection(self, address: str) -> tuple[Any, str]:
         if address not in self._connections:
             url = self._topology.url(address)
-            pool = from_url(redis.ConnectionPool, Retry, url, self._timeout_s)
-            settings = pool.connection_kwargs | {"protocol": 2}  # A hash then comes as a list.
-            self._connections[address] = pool.connection_class(**settings), address_of(pool)
+            self._connections[address] = lone_connection(url, self._timeout_s)
         return self._connections[address]

@@ -60,6 +60,10 @@ class Router:
     def ranges(self) -> list[tuple[int, str]]:
         return list(zip(*self._map, strict=True))
 
+    def owner(self, slot: int) -> str:
+        starts, owners = self._map
+        return owners[bisect_right(starts, slot) - 1]
+
     async def send(self, calls: Sequence[Call], *, despite_outage: bool = False) -> list[Any]:
         """Returns the replies, or raises UnavailableError, also for a refusal.
 
