@@ -98,6 +98,16 @@ def test_our_own_beats_vouch_between_those_of_a_stranger():
     assert "foreign:bank" in batches[0].checkpoint
 
 
+def test_a_source_that_moved_to_another_region_vouches_again_once_the_log_is_deleted():
+    log = own_beats("a")
+    continuity = resumed(log=log)
+    assert follow(continuity, 700, 600_000)[1].watermarks == {}
+    log.clear()
+    reason, batch = follow(continuity, 701, 600_250)
+    assert (reason, bool(batch.watermarks)) == ("skipped-beat", True)
+    assert batch.checkpoint["foreign:bank"] == "0"
+
+
 def test_a_gap_in_our_own_beats_still_widens():
     assert follow(resumed(log=own_beats("a", "a", "a")), 12, 1500)[0] == "skipped-beat"
 

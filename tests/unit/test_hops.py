@@ -9,8 +9,10 @@ from unstale.connectors import plan
 from unstale.connectors.files import Declared
 from unstale.connectors.plan import Deployed
 from unstale.daemon.http import Gauges
+from unstale.daemon.sources import Sources
 from unstale.health import hops
 from unstale.health.monitor import Answer, DatabaseFacts, RedisFacts
+from unstale.settings import loading
 from unstale.store.capture import Doubt, Report, StoppedTable
 
 NOW_MS = 1_800_000_000_000
@@ -65,6 +67,21 @@ def test_capture_that_is_not_verified_is_a_warning_only(found, problem):
     report = hops.report(answers(age=0.5, report=found), "cache-invalidation", 2)
     assert (report["fresh"], report["broken"]) == (True, [])
     assert [problem in each["problem"] for each in report["unverified"]] == [True]
+
+
+def test_a_redis_that_still_awaits_the_beats_of_its_former_sidecar_says_so():
+    found = answers()
+    found["redis"].facts.checkpoints[0]["foreign:bank"] = str(NOW_MS - 600_000)
+    report = hops.report(found, "cache-invalidation", 2)
+    (broken,) = (each for each in report["hops"] if each["state"] == "broken")
+    assert "delete the key that ends in beats:bank" in broken["detail"]
+
+
+@pytest.mark.parametrize("error", [None, "it refused the login"])
+def test_settings_that_connect_no_longer_shows_are_kept_and_doubted(error):
+    deployed = {"bank": RUNNING._replace(config=CONFIG | {"transforms.u.source": "bank"})}
+    running = Sources(loading.load({}, {})).running("bank", Answer(deployed, error))
+    assert (running.stream.source, running.is_seen) == ("bank", not error)
 
 
 def test_staleness_can_be_alerted_on_though_redis_has_never_answered():

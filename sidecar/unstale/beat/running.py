@@ -12,7 +12,7 @@ class Running(NamedTuple):
 
     stream: Stream | None
     is_seen: bool = True
-    """If Connect has not shown the connector, the stream comes from its file."""
+    """If Connect does not show the connector, the stream is as last seen, or as in its file."""
     has_restarted: bool = True
     """The connector's tasks run with these settings."""
 

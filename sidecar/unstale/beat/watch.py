@@ -27,7 +27,7 @@ _OLD_TASK = Loss(
     "wait a few seconds; if it lasts, see that Connect answers and that the task is running",
 )
 _UNSEEN = Loss(
-    "Connect has not shown the connector, so its file stands in",
+    "Connect does not show the connector, so a change to its settings would go unnoticed",
     "see that UNSTALE_CONNECT_URL leads to its Connect, and that UNSTALE_CONNECTORS has its file",
 )
 

@@ -1,16 +1,14 @@
 """Finds the sources that a sidecar looks after, in its connector files and its settings."""
 
-from collections.abc import Mapping
 from functools import cache
 
 from unstale.beat.running import Deployment, Running
 from unstale.beat.table import BeatTable, Target
 from unstale.connectors import Connector, Stream, files
-from unstale.connectors.plan import Deployed
 from unstale.connectors.rest import Connect
 from unstale.databases import BEAT_TABLE
 from unstale.databases.engine import open_engine
-from unstale.health.monitor import Databases, Monitor, Upstream
+from unstale.health.monitor import Answer, Databases, Monitor, Upstream
 from unstale.kafka.history import History
 from unstale.settings import Settings
 from unstale.store.client import Store
@@ -63,8 +61,9 @@ class Sources:
     def table(self, target: Target) -> BeatTable:
         return BeatTable(target, self._engine_of)
 
-    def running(self, source: str, deployed: Mapping[str, Deployed] | None) -> Running:
-        return self._deployment.of(source, deployed, self._in_files)
+    def running(self, source: str, connect: Answer) -> Running:
+        running = self._deployment.of(source, connect.facts, self._in_files)
+        return running._replace(is_seen=False) if connect.error else running
 
     def monitor(self, *, has_upstream: bool) -> Monitor:
         """Builds the monitor. A lone worker has no upstream: neither Connect nor a database."""

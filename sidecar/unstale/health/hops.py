@@ -137,6 +137,11 @@ def report(answers: Mapping[str, Answer], topic: str, budget_s: float) -> dict[s
         causes = "it is stuck or behind, or captures no beat table"
         if database.state == "unwatched":
             causes += "; or the database is down, or nothing beats"
+        if doubted := sorted(_foreign_at_ms(in_redis).keys() & _stale_sources(ages, budget_s)):
+            causes += (
+                "; or it has moved to another region, and this Redis trusts only the beats of its "
+                f"own former sidecar: then delete the key that ends in beats:{doubted[0]}"
+            )
         connector.fail(f"{detail}: {causes}", last_good_s)
     return {
         "v": 1,
@@ -182,16 +187,18 @@ def _judge_connectors(
         hop.fail(detail, last_good_s, waits_for=causes)
 
 
+def _foreign_at_ms(in_redis: RedisFacts) -> dict[str, int]:
+    """Maps each source that another database has beaten for to the last time that it did."""
+    found = map(foreign_beats, in_redis.checkpoints.values())
+    return dict(sorted(pair for each in found for pair in each.items()))
+
+
 def _judge_beats(hop: Hop, in_redis: RedisFacts) -> None:
-    shared = {
-        source
-        for fields in in_redis.checkpoints.values()
-        for source, at_ms in foreign_beats(fields).items()
-        if in_redis.now_ms - at_ms < _REPORT_LASTS_MS
-    }
+    foreign = _foreign_at_ms(in_redis)
+    shared = [each for each, at_ms in foreign.items() if in_redis.now_ms - at_ms < _REPORT_LASTS_MS]
     if shared:
         hop.fail(
-            f"another database also beats as {', '.join(sorted(shared))}, and its beats vouch for "
+            f"another database also beats as {', '.join(shared)}, and its beats vouch for "
             "nothing here; give each database its own source name, or its own topic",
             None,
         )

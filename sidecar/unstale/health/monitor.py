@@ -231,13 +231,12 @@ class Monitor:
         for probe in self._probes.values():
             probe.has_answered.wait(deadline - time.monotonic())
 
-    def connectors(self) -> Mapping[str, Deployed] | None:
-        """Returns what Connect last said, or None if it never has. It awaits the first try."""
+    def connectors(self) -> Answer:
+        """Returns Connect's last answer. It awaits the first try."""
         probe = self._probes["connector"]
         if not probe.answer.error:
             probe.has_answered.wait(_PATIENCE_S)
-        found: Mapping[str, Deployed] | None = probe.answer.facts
-        return found
+        return probe.answer
 
     def answers(self) -> dict[str, Answer]:
         """Returns the last answer of each hop's service, without asking any."""
