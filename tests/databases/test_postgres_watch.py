@@ -315,9 +315,32 @@ def test_an_outbox_may_be_emptied(shop):
     ],
 )
 def test_what_cannot_be_known_is_a_doubt_and_stops_nothing(shop, changes, doubt):
-    shop.config = shop.config | changes
+    sound, shop.config = shop.config, shop.config | changes
     shop.beat()
     assert (shop.beat(), shop.problems, doubt in shop.doubts) == ({}, "", True)
+    if "database.dbname" not in changes:
+        shop.config = sound
+        assert [len(shop.beat()), shop.beat(), shop.doubts] == [3, {}, ""]
+
+
+def test_a_doubt_that_is_settled_invalidates_what_it_may_have_left_stale(shop):
+    """A new tenant's table is published, and reaches the include list only later."""
+    shop.execute("""
+        CREATE SCHEMA $_2; CREATE TABLE $_2.orders (LIKE orders);
+        ALTER TABLE $_2.orders REPLICA IDENTITY FULL; ALTER PUBLICATION $ ADD TABLE $_2.orders""")
+    try:
+        shop.config[f"{RULES}.orders.table"] = "*.orders"
+        sound = shop.config
+        shop.config = sound | {"table.include.list": rf"{shop.name}\..*"}
+        shop.beat()
+        assert (shop.beat(), "does not capture" in shop.doubts) == ({}, True)
+        shop.config, shop.has_restarted = sound, False
+        assert shop.beat() == {}
+        shop.restart()
+        shop.has_restarted = True
+        assert [shop.beat(), shop.beat(), shop.doubts] == [{"orders": "sweep"}, {}, ""]
+    finally:
+        shop.execute("DROP SCHEMA $_2 CASCADE")
 
 
 def test_a_user_without_any_grant_sees_the_tables_and_others_transactions(shop):

@@ -21,6 +21,7 @@ from unstale.rules.whole import names_of_rules
 from unstale.store.capture import Doubt, Record, Report, StoppedTable
 
 _ASK_AGAIN_S = 10
+_DOUBTED = "?"
 _BY_HAND = "check the ruled tables by hand after each migration"
 _OLD_TASK = Loss(
     "it is repaired, but Connect's task may still run with the old settings",
@@ -134,7 +135,10 @@ class Watch:
         flows, actions, doubts = {}, {}, self._blind_spots.copy()
         for table, (signature, verdict) in inspection.tables.items():
             last, loss = self.last.flows.get(table, Flow()), next(iter(verdict.losses), None)
-            flows[table], action = advance(last, signature, loss, moment)
+            # Changes may be lost under a doubt, so its end counts as a change of the table.
+            is_still_doubted = not is_current and last.signature.endswith(_DOUBTED)
+            mark = _DOUBTED if self._blind_spots or verdict.doubts or is_still_doubted else ""
+            flows[table], action = advance(last, signature + mark, loss, moment)
             doubts += verdict.doubts
             if action:
                 actions[table] = action
