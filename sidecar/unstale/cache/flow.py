@@ -12,6 +12,7 @@ from unstale.cache.background import Reloader
 from unstale.cache.clock import monotonic_us, us
 from unstale.cache.drivers import Driver
 from unstale.cache.entry import Entry, Values, is_near_expiry, judge
+from unstale.cache.flights import Flights
 from unstale.cache.loading import Limits, LoadRunner
 from unstale.cache.local import LocalCopies
 from unstale.cache.miss import MissHandler
@@ -28,6 +29,7 @@ from unstale.store.names import Names
 # A waiter may meet the load that is under way, the next one and their two entries. If none of
 # them served it, later ones will not either: they fail, or cannot be stored.
 _MAX_CONFLICTS = 4
+_MAX_FLIGHTS = 3
 _MIN_PAUSE_S, _MAX_PAUSE_S = 0.002, 0.1
 
 
@@ -50,7 +52,8 @@ class Flow:
     ) -> None:
         self._driver, self._reporter, self._has_redis = driver, reporter, has_redis
         self._backend = Backend(driver, layout, skew_us, reporter)
-        runner = LoadRunner(driver, limits, reporter)
+        self._runner = runner = LoadRunner(driver, limits, reporter)
+        self._flights = Flights(driver)
         reach = Reach(self._backend, reporter, covered, is_strict)
         self._misses = MissHandler(driver, self._backend, runner, reach, reporter)
         self._audit = (
@@ -67,11 +70,12 @@ class Flow:
     async def get(self, read: Read, requests: Sequence[KeyRequest]) -> dict[str, Any]:
         try:
             if not self._has_redis or read.scope.is_bypassed or read.policy.budget == 0:
-                await self._bypass(read, requests, "bypassed")
+                await self._bypass(read, requests)
             elif (missing := await self._look(read, requests, is_first=True)) is None:
-                await self._bypass(read, requests, "redis")
+                self._report_misses(read, requests, "redis")
+                await self._share(read, list(requests), has_redis=False)
             elif missing:
-                await self._fill(read, missing)
+                await self._share(read, missing, has_redis=True)
         except BaseException:
             # The outer loader may catch this, and then depends on what the inner one read.
             if read.outer:
@@ -103,6 +107,7 @@ class Flow:
             return False
         finally:
             LocalCopies.note_invalidation()
+            Flights.note_invalidation()
         return True
 
     async def token(self, policy: Policy) -> str:
@@ -179,15 +184,49 @@ class Flow:
         else:
             local.drop(request.key)
 
-    async def _fill(self, read: Read, missing: list[KeyRequest]) -> None:
-        """Loads, or waits for another's load and reads again whenever there may be a new entry."""
+    async def _share(self, read: Read, missing: list[KeyRequest], has_redis: bool) -> None:
+        """Waits for a load of this process, or else leads one."""
         await self._wait_out_lag(read)
-        lock_s, conflicts, since_us = read.policy.lock_ttl, set(), monotonic_us()
+        since_us, flights, lock_s = monotonic_us(), self._flights, read.policy.lock_ttl
+        earliest_us = flights.earliest_us(read, self._backend.clock)
+        if read.snapshot_us or not lock_s:
+            return await self._fill(read, missing, has_redis, lock_s, since_us)
+        for _ in range(_MAX_FLIGHTS):
+            left_us = since_us + 2 * us(lock_s) + read.progress.queued_us() - monotonic_us()
+            if read.is_held or left_us <= 0:
+                break
+            flight, is_leader = flights.board(read, missing, earliest_us)
+            if is_leader:
+                try:
+                    return await self._fill(read, missing, has_redis, lock_s, since_us)
+                finally:
+                    flights.end(flight, read)
+            await flights.wait(flight, read, left_us)
+            if flight.progress.refusal:
+                self._runner.refuse(read, flight.progress.refusal)
+            if (missing := flights.collect(flight, read, missing, earliest_us)) and has_redis:
+                still_missing = await self._look(read, missing, is_first=False)
+                has_redis = still_missing is not None
+                missing = missing if still_missing is None else still_missing
+            if not missing:
+                return None
+            if flight.is_useless:
+                break
+        return await self._fill(read, missing, has_redis, 0, since_us)
+
+    async def _fill(
+        self, read: Read, missing: list[KeyRequest], has_redis: bool, lock_s: float, since_us: int
+    ) -> None:
+        """Loads, or waits for another process and reads again whenever there may be a new entry."""
+        if not has_redis:
+            await self._misses.load_only(read, missing)
+            return
+        conflicts = set()
         if read.is_held:
             lock_s = 0  # Nothing will be stored for a waiter.
         while conflict := await self._misses.fill(read, missing, lock_s):
             conflicts.add(conflict)
-            waited_us = monotonic_us() - since_us - read.queued_us
+            waited_us = monotonic_us() - since_us - read.progress.queued_us()
             if conflict.is_lock:
                 await self._driver.sleep(min(max(waited_us / 8e6, _MIN_PAUSE_S), _MAX_PAUSE_S))
             else:
@@ -198,12 +237,15 @@ class Flow:
             if len(conflicts) > _MAX_CONFLICTS or waited_us > 2 * us(lock_s):
                 lock_s = 0
 
-    async def _bypass(self, read: Read, requests: Sequence[KeyRequest], cause: str) -> None:
-        for request in requests:
-            self._reporter.missed(request.key, read.policy.label, cause)
+    async def _bypass(self, read: Read, requests: Sequence[KeyRequest]) -> None:
+        self._report_misses(read, requests, "bypassed")
         if self._has_redis:
             await self._wait_out_lag(read)
         await self._misses.load_only(read, requests)
+
+    def _report_misses(self, read: Read, requests: Sequence[KeyRequest], cause: str) -> None:
+        for request in requests:
+            self._reporter.missed(request.key, read.policy.label, cause)
 
     async def _wait_out_lag(self, read: Read) -> None:
         if read.policy.lag and (wait_s := read.lag_wait_s(self._backend.clock)) > 0:

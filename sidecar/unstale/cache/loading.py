@@ -6,6 +6,7 @@ from collections import Counter, OrderedDict
 from collections.abc import Iterable, Mapping, Sequence, Set
 from concurrent.futures import Future
 from dataclasses import dataclass, field
+from typing import NoReturn
 
 from unstale.cache import checks, scope
 from unstale.cache.clock import monotonic_us, us
@@ -269,26 +270,37 @@ class LoadRunner:
 
     async def admit(self, read: Read, slot: Slot) -> None:
         """Returns once the slot is granted. Release it whatever happens."""
-        label, wait_s = read.policy.label, self._limits.wait
+        progress = read.progress
         # A nested load is part of its outer one, which may be the open circuit's one try.
         if not (slot.outer or self._breaker.allows()):
-            self._reporter.report("rejected", label, "circuit-open")
-            raise CircuitOpenError(f"not loading {label}: the last loads all failed")
-        while not self.queue.request(slot) and (left_s := wait_s - read.queued_us / 1e6) > 0:
-            since_us = monotonic_us()
-            await self._driver.wait(slot.granted, min(left_s, _RECLAIM_EVERY_S))
-            read.queued_us += monotonic_us() - since_us
-            if not slot.granted.done():
+            self.refuse(read, "circuit-open")
+        if self.queue.request(slot):
+            return
+        progress.waiting_since_us = monotonic_us()
+        try:
+            while (left_s := self._limits.wait - progress.queued_us() / 1e6) > 0:
+                await self._driver.wait(slot.granted, min(left_s, _RECLAIM_EVERY_S))
+                if slot.granted.done():
+                    return
                 self.queue.reclaim()
+        finally:
+            progress.waiting_since_us, progress.waited_us = None, progress.queued_us()
         if not slot.granted.done():
-            self._reporter.report("rejected", label, "overloaded")
-            raise OverloadedError(f"not loading {label}: no turn came in {wait_s} s")
+            self.refuse(read, "overloaded")
+
+    def refuse(self, read: Read, cause: str) -> NoReturn:
+        label, read.progress.refusal = read.policy.label, cause
+        self._reporter.report("rejected", label, cause)
+        if cause == "circuit-open":
+            raise CircuitOpenError(f"not loading {label}: the last loads all failed")
+        raise OverloadedError(f"not loading {label}: it gets no turn within {self._limits.wait} s")
 
     async def call(
         self, read: Read, keys: Sequence[str], slot: Slot, locks: Set[str] = frozenset()
     ) -> scope.Load:
         """Loads into `read.results` in an admitted slot, and returns what the values depend on."""
-        load = scope.Load(read.terms.floor_us, slot, read.outer, locks)
+        read.progress.keys = keys
+        load = read.progress.load = scope.Load(read.terms.floor_us, slot, read.outer, locks)
         _check_precondition(read)
         await self._call(read, keys, load, None if slot.outer else self._breaker)
         _check_precondition(read)

@@ -65,7 +65,8 @@ class MissHandler:
                 return None
             try:
                 entries = await self._entries(read, requests, load, taken)
-                await self._backend.store(_unexpired(read, entries, taken), locked, owner)
+                await self._backend.store(kept := _unexpired(read, entries, taken), locked, owner)
+                read.progress.is_stored = len(kept) == len(requests)
             except UnavailableError:
                 self._reporter.report("redis_error", policy.label)
                 entries = {}

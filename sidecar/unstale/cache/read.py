@@ -6,7 +6,7 @@ from typing import Any
 from unstale.cache import codecs, scope
 from unstale.cache.clock import ClockReading, monotonic_us, us
 from unstale.cache.entry import Identity, Terms, Values, floor_of
-from unstale.cache.policy import Policy
+from unstale.cache.policy import DEFAULT_BUDGET_S, Policy
 from unstale.store import holds, stamps
 
 _NO_HOLDS: Set[str] = frozenset()
@@ -31,6 +31,27 @@ class KeyRequest:
         return f"l{self.entry_name[1:]}"
 
 
+class Progress:
+    """Shows how far a call's load has come, also to the calls that share it."""
+
+    def __init__(self) -> None:
+        self.sharers = 0
+        self.waited_us = 0
+        """The call's finished waits for turns took this long."""
+        self.waiting_since_us: int | None = None
+        self.refusal = ""
+        """This says why the call got no turn."""
+        self.load: scope.Load | None = None
+        self.keys: Sequence[str] = ()
+        """The load was for these keys. A batch may have got its others from another process."""
+        self.is_stored = False
+
+    def queued_us(self) -> int:
+        """Returns how long the call has waited for turns to load."""
+        waited_us, since_us = self.waited_us, self.waiting_since_us
+        return waited_us + (monotonic_us() - since_us if since_us else 0)
+
+
 class Read:
     """Carries one call's loader, terms and results through the flow.
 
@@ -38,6 +59,7 @@ class Read:
     """
 
     __slots__ = (
+        "_progress",
         "called_us",
         "codec",
         "holds",
@@ -48,7 +70,6 @@ class Read:
         "outer",
         "policy",
         "precondition",
-        "queued_us",
         "results",
         "scope",
         "snapshot_us",
@@ -71,8 +92,7 @@ class Read:
         """It says whether a decorated function's arguments still spell the same key and tags."""
         self.precondition: Callable[[], bool] | None = None
         """It must be true before and after the load, or the value may belong to another key."""
-        self.queued_us = 0
-        """The call has waited this long for turns to load."""
+        self._progress: Progress | None = None
         self.holds = _NO_HOLDS
         """These prefix stamps were on hold. Nothing that depends on one is stored."""
         self.is_held = False
@@ -93,6 +113,13 @@ class Read:
         )
         """Its times stay at NOW until `set_floor` has learned Redis's time."""
         self.results: dict[str, Any] = {}
+
+    @property
+    def progress(self) -> Progress:
+        """A hit has no use for it, and so does not pay for it."""
+        if self._progress is None:
+            self._progress = Progress()
+        return self._progress
 
     @property
     def may_use_background(self) -> bool:
@@ -118,18 +145,19 @@ class Read:
         if stored := values[holds.NAME]:
             self.holds = holds.in_force(stored, self.terms.start_us).keys() | self.holds
 
-    def lag_wait_s(self, clock: ClockReading) -> float:
-        """Returns the time until a lagging loader sees every commit that this call must reflect."""
+    def earliest_load_us(self, clock: ClockReading) -> int:
+        """Returns the moment from which a loader sees every commit that this call must reflect."""
         lag_us, budget_s = us(self.policy.lag), self.policy.budget
-        slack_us = lag_us if budget_s is None else us(budget_s)
+        slack_us = lag_us + us(DEFAULT_BUDGET_S) if budget_s is None else us(budget_s)
         if self.token_us is not None:
             token_age_us = 0
             if self.terms.start_us != scope.NOW:  # Otherwise Redis has not told this call its time.
                 token_age_us = clock.at_least(self.called_us) - self.token_us - self.terms.skew_us
             slack_us = min(slack_us, max(token_age_us, 0))
-        if lag_us <= slack_us:
-            return 0.0
-        return (self.called_us + lag_us - slack_us - monotonic_us()) / 1e6
+        return self.called_us + lag_us - slack_us
+
+    def lag_wait_s(self, clock: ClockReading) -> float:
+        return max(self.earliest_load_us(clock) - monotonic_us(), 0) / 1e6
 
     def dumps(self, value: object) -> bytes:
         data = self.codec.dumps(value)

@@ -29,6 +29,12 @@ class Load:
     inner: list[tuple[Bucket, Entry]] = field(default_factory=list)
     is_storable: bool = True
     is_running: bool = True
+    is_private: bool = False
+    """The loader used `bypass()`, so its value may hold writes that are not committed."""
+    began_us: int = field(default_factory=monotonic_us)
+
+    def is_within(self, other: "Load") -> bool:
+        return self is other or (self.outer is not None and self.outer.is_within(other))
 
     def owns_any_lock(self, locks: Set[str]) -> bool:
         """Says whether this load, or one that it runs within, owns one of the locks."""
@@ -85,8 +91,9 @@ class Block:
         if "snapshot" in changes:
             outer = scope.open_snapshot
             changes["snapshot"] = Snapshot(outer.began_us if outer else monotonic_us(), outer)
-        if changes.get("is_bypassed") and scope.load:
-            scope.load.is_storable = False
+        load = scope.load if changes.get("is_bypassed") else None
+        while load:
+            load.is_storable, load.is_private, load = False, True, load.outer
         self._undo.append((_SCOPE.set(scope._replace(**changes)), changes.get("snapshot")))
 
     def __exit__(self, kind: object = None, *_: object) -> None:
