@@ -111,6 +111,22 @@ def test_a_row_that_moves_and_is_deleted_invalidates_both_customers(
     assert "cust:0" not in json.dumps(events())
 
 
+def test_a_large_transaction_widens_once_and_the_next_is_exact_again(
+    server, database, topic, capture, events
+):
+    capture("id int PRIMARY KEY", keys="row:{id}", bulk="10")
+    put(server, "row:500", "other:500")
+    database.execute("INSERT INTO t SELECT generate_series(1, 500)")
+    database.execute("INSERT INTO t VALUES (501)")
+    eventually(lambda: ["row:501"] in [each.get("keys") for each in events("c")])
+    assert [each.get("widened") for each in events("c")] == [None] * 10 + [
+        "large-transaction",
+        None,
+    ]
+    await_applied(server, topic)
+    assert plain_keys(server) == {"other:500"}
+
+
 def test_a_partition_without_the_full_identity_widens_and_its_sibling_stays_exact(
     database, capture, events
 ):

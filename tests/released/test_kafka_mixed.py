@@ -74,6 +74,20 @@ def test_a_watermark_keeps_an_entry_past_the_budget_and_only_until_it_stops(site
     assert read(key, budget=BUDGET_S) == "unvouched"
 
 
+def test_a_released_worker_that_has_only_a_digest_invalidates_before_it_vouches(sites, release):
+    site, source = sites[release], {"v": 1, "source": "many", "tags": []}
+    site.redis.set(everything := "unstale:v1:p:", "1 1")
+    put(site.redis, "page:1")
+    site.publish(source | {"beat": {"seq": 7, "ms": site.now_ms()}, "covers_digest": "0f" * 8})
+    site.await_applied()
+    assert (site.redis.exists(everything), site.redis.exists("unstale:v1:w:many")) == (0, 1)
+    cover = {"kind": "key", "shape": "page:*", "prefix": "page:", "rule": "r", "parts": "p"}
+    site.publish(source | {"covers": [cover]})
+    site.await_applied()
+    assert not site.redis.exists("page:1")
+    site.redis.hdel("unstale:v1:covers", "many")  # Other tests expect only one source.
+
+
 def test_the_library_learns_the_rules_from_the_released_worker(sites, release):
     with Cache(sites[release].redis_url, source="bank", strict=True) as cache:
         cache.get("spelled right", int, tags=["acct:7"])

@@ -42,6 +42,7 @@ SINK = {
 }
 GOOD = {
     "postgres": POSTGRES,
+    "bulk": POSTGRES | {f"{RULE}bulk": 1000},
     "mysql": MYSQL | {"database.include.list": "bank"},
     "mariadb": like("mariadb.MariaDbConnector", "bank") | {"table.include.list": None},
     "db2": ZOS,
@@ -199,6 +200,8 @@ WARNINGS = [
     (POSTGRES, "plugin.name", None, "write pgoutput"),
     (POSTGRES, "decimal.handling.mode", "string", "write precise"),
     (POSTGRES, "binary.handling.mode", "base64", "write bytes"),
+    (POSTGRES, "include.unknown.datatypes", "true", "spelled in hex"),
+    (MYSQL, f"{RULE}bulk", "1000", "has no effect"),
     (POSTGRES, "event.converting.failure.handling.mode", None, "write fail"),
     (POSTGRES, "value.converter", None, "Connect's worker decides"),
     (POSTGRES, "producer.linger.ms", 0, "write producer.override.linger.ms"),

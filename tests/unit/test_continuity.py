@@ -72,6 +72,57 @@ def test_a_change_of_rules_invalidates_their_own_names_once(covers, stamps):
     assert found == [stamps, set()]
 
 
+def small_beat(continuity, seq, digest):
+    batch, beat = Batch(), {"seq": seq, "ms": seq * 100}
+    event = {"source": "bank", "op": "u", "covers_digest": digest, "beat": beat}
+    return continuity.follow(event, batch), batch
+
+
+# The transform's AnnouncerTest pins the same.
+LISTED, DIGEST = [cover("é:*"), cover("banner")], "061104db9f9c7b08"
+
+
+def test_a_beat_with_the_digest_of_the_stored_covers_vouches_after_a_restart():
+    _, first = follow(Continuity({}, {}, 0.25), 10, 1000, covers=LISTED)
+    reason, batch = small_beat(Continuity(first.checkpoint, first.covers, 0.25), 11, DIGEST)
+    assert (reason, batch.watermarks, batch.names.stamps()) == (None, {"bank": (1100, 250)}, [])
+
+
+@pytest.mark.parametrize("start", [resumed, lambda: Continuity({}, {}, 0.25)])
+def test_an_unknown_digest_holds_the_watermark_back_until_the_list_comes(start):
+    continuity = start()
+    _, batch = small_beat(continuity, 11, DIGEST)
+    assert (batch.watermarks, batch.checkpoint, batch.names.stamps()) == ({}, {}, [])
+    follow(continuity, covers=LISTED)
+    _, batch = small_beat(continuity, 12, DIGEST)
+    assert batch.watermarks
+    assert set(batch.names.stamps()) == {"p:é:", "t:banner"}
+
+
+def rule_of(fingerprint, **parts):
+    return [cover(f"{name}:*", fingerprint) | {"parts": its} for name, its in parts.items()]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "stamps"),
+    [
+        (rule_of("A", a=None), rule_of("AB", a="A", b="B"), {"p:b:"}),
+        (rule_of("AB", a="A", b="B"), rule_of("ABC", a="A", b="B", c="C"), {"p:c:"}),
+        (rule_of("AB", a="A", b="B"), rule_of("A", a=None), {"p:b:"}),
+        (rule_of("AB", a="A", b="B"), rule_of("XY", a="X", b="Y"), {"p:a:", "p:b:"}),
+        (rule_of("AB", a=None, b=None), rule_of("AB", a="A", b="B"), set()),
+        (rule_of("AB", a="A", b="B"), rule_of("AB", a=None, b=None), set()),
+        (rule_of("AB", a=None, b=None), rule_of("AC", a="A", c="C"), {"p:a:", "p:b:", "p:c:"}),
+    ],
+    ids=["second", "third", "removed", "changed", "upgraded", "downgraded", "unknown-before"],
+)
+def test_only_the_templates_that_changed_are_invalidated_even_after_a_restart(old, new, stamps):
+    _, first = follow(Continuity({}, {}, 0.25), covers=old)
+    _, batch = follow(Continuity(first.checkpoint, first.covers, 0.25), covers=new)
+    assert set(batch.names.stamps()) == stamps
+    assert {each.rule for each in batch.covers["bank"]} == {new[0]["rule"]}
+
+
 @pytest.mark.parametrize(("settle_s", "reason"), [(0.1, None), (1, "longer-settle")])
 def test_only_a_longer_settle_invalidates(settle_s, reason):
     continuity = resumed(settle_s)

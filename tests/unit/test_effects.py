@@ -29,7 +29,10 @@ def raw(rule):
 @pytest.mark.parametrize(
     ("old", "new", "said"),
     [
-        (KEYS, KEYS | EPOCHS, ["invalidates `a:*`, `t:*` once"]),
+        (KEYS, KEYS | EPOCHS, ["invalidates `t:*` once"]),
+        (KEYS, {"keys": "a:{id},b:{id}"}, ["invalidates `b:*` once"]),
+        (KEYS, {"keys": "a:{id},b:{id}", "ops": "u"}, ["invalidates `a:*`, `b:*` once"]),
+        (KEYS, KEYS | {"bulk": "100"}, []),
         (EPOCHS, EPOCHS | {"version": "v"}, ["invalidates `t:*` once"]),
         (OUTBOX, OUTBOX | {"events": "e"}, ["invalidates `cart:*`, `order:*` once"]),
         (OUTBOX, OUTBOX | {"prefixes": "cart:, order:"}, []),
@@ -81,7 +84,7 @@ def test_rules_that_cannot_be_read_may_invalidate_anything():
     ("form", "keys", "is_a_change"),
     [
         (transformed, " b:{id} , a:{id}", False),
-        (transformed, "a:{id},b:{id},a:{id}", True),
+        (transformed, "a:{id},b:{id},a:{id}", False),
         (raw, " b:{ id } , a:{id}", False),
         (raw, "a: {id},b:{id}", True),
     ],

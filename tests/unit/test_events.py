@@ -32,6 +32,7 @@ sweeps = st.lists(
 fields = {
     **dict.fromkeys(["tags", "keys", "patterns"], st.lists(mostly(text), max_size=2)),
     **dict.fromkeys(["source", "table", "op", "widened", "id", "correlation_id", "new"], text),
+    "covers_digest": text,
     **dict.fromkeys(["sweeps", "covers"], sweeps),
     **dict.fromkeys(["at", "version"], st.integers()),
     **dict.fromkeys(["entity_type", "entity_id"], text),

@@ -56,6 +56,11 @@ class Connector:
         """Returns the configuration with its values trimmed, as Connect reads them."""
         return {key: value.strip() for key, value in self.config.items()}
 
+    @cached_property
+    def column_settings(self) -> dict[str, str]:
+        """Returns the few settings that choose or rewrite columns."""
+        return {key: value for key, value in self.settings.items() if key.startswith("column.")}
+
     def text(self, setting: str, default: str = "") -> str:
         """Returns a setting as it is written, with any placeholders."""
         return self.settings.get(setting) or default
@@ -209,14 +214,18 @@ class Stream:
         return dict(zip(_items(self.settings["rules"]), rules, strict=False))
 
     def fingerprints(self) -> dict[str, Rule]:
-        """Maps what the worker will know each rule by to the rule. Raises RulesError."""
+        """Maps what the worker will know each rule by to the rule. Raises RulesError.
+
+        The worker tells apart the parts of a transform's rule, so each of those counts as a rule.
+        """
         if self.prefix == raw_source.PREFIX:
             raw_rules = raw_source.parse_source(self.connector.config).rules
             return {each.meaning: each.rule for each in raw_rules}
         is_full = self.has_full_before_image
         return {
-            fingerprint.of_transform_rule(rule, has_full_before_image=is_full): rule
+            fingerprint.of_transform_rule(part, has_full_before_image=is_full): part
             for rule in self.whole_rules().values()
+            for part in rule.parts
         }
 
     def is_only_an_outbox(self, name: str) -> bool:

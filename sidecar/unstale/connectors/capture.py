@@ -7,7 +7,7 @@ that RE2 lacks, the connector gets the benefit of the doubt.
 
 import re
 from collections.abc import Collection, Iterator, Mapping
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, NamedTuple
 
 import re2
@@ -73,7 +73,7 @@ def rewriting_settings(connector: Connector, table: Name, column: str) -> list[s
     """Returns the settings that mask a column or cut it short, without the salt in their names."""
     return [
         shown_name(setting)
-        for setting, listed in connector.settings.items()
+        for setting, listed in connector.column_settings.items()
         if _REWRITES.fullmatch(setting) and _must_match(listed, f"{table}.{column}")
     ]
 
@@ -103,7 +103,7 @@ def hides_updates(
 
     return [
         Obstacle(shown_name(setting), f"set {_SKIP_UNCHANGED} to false")
-        for setting, listed in connector.settings.items()
+        for setting, listed in connector.column_settings.items()
         if hides(setting, listed)
     ]
 
@@ -215,20 +215,24 @@ def _may_name_a_column(pattern: str, table: Name) -> bool:
     if not heads:
         return not _LITERAL.fullmatch(pattern)
     # In `public\..*` the last dot follows the schema, and the wildcard takes in the table.
-    return _pattern_may_match(heads[-1], str(table)) or any(
+    return _Matcher([heads[-1]]).may_match(str(table)) or any(
         _may_match(pattern, f"{table}.{word}") for word in re.findall(r"\w+", pattern)
     )
 
 
 def _may_match(listed: str, name: str) -> bool:
-    return any(_pattern_may_match(pattern, name) for pattern in _patterns(listed))
+    return _matcher(listed).may_match(name)
 
 
 def _must_match(listed: str, name: str) -> bool:
     # Whatever takes in two schemas this unlike was written to take in all.
     probes = [name.replace("*", schema, 1) for schema in ("a", "Z_9 z")]
     names = probes if name.startswith(_ANY_SCHEMA) else [name]
-    return any(all(_matches(pattern, each) for each in names) for pattern in _patterns(listed))
+    if not all(map(_matcher(listed).whole.must_match, names)):
+        return False
+    return len(names) == 1 or any(
+        all(_matches(pattern, each) for each in names) for pattern in _patterns(listed)
+    )
 
 
 @lru_cache(maxsize=256)
@@ -237,17 +241,49 @@ def _patterns(listed: str) -> list[str]:
     return [item.strip().replace("\\,", ",") for item in _ITEM.findall(listed) if item.strip()]
 
 
-def _pattern_may_match(pattern: str, name: str) -> bool:
-    if not name.startswith(_ANY_SCHEMA):
-        return _matches(pattern, name) is not False
-    rest = name.removeprefix(_ANY_SCHEMA)
-    if _matches(pattern, f"public.{rest}") is not False:
-        return True
-    # Some schema will do if the pattern's part after a dot takes the rest of the name.
-    tails = [pattern[dot.end() :] for dot in _SEPARATOR.finditer(pattern)]
-    if not tails:
-        return not _LITERAL.fullmatch(pattern)
-    return any(_matches(tail, rest) is not False for tail in tails)
+class _AnyOf:
+    """Joins patterns into one, so that a long list does not cost a call for each entry."""
+
+    def __init__(self, patterns: Collection[str]) -> None:
+        compiled = {each: _compile(each) for each in patterns}
+        self._has_unknown = None in compiled.values()
+        known = {each: its for each, its in compiled.items() if its}
+        # An open \Q would swallow what follows it, and RE2 refuses a pattern that is too large.
+        text = "|".join(f"(?:{each})" for each in known)
+        joined = _compile(text) if known and "\\Q" not in text else None
+        self._compiled = [joined] if joined else list(known.values())
+
+    def must_match(self, name: str) -> bool:
+        return any(each.fullmatch(name) for each in self._compiled)
+
+    def may_match(self, name: str) -> bool:
+        return self._has_unknown or self.must_match(name)
+
+
+class _Matcher:
+    def __init__(self, patterns: Collection[str]) -> None:
+        self.whole = _AnyOf(patterns)
+        self._patterns = patterns
+
+    @cached_property
+    def _tails(self) -> _AnyOf:
+        """Some schema will do if a pattern's part after a dot takes the rest of the name."""
+        tails = []
+        for pattern in self._patterns:
+            found = [pattern[dot.end() :] for dot in _SEPARATOR.finditer(pattern)]
+            tails += found or ([] if _LITERAL.fullmatch(pattern) else ["(?s).*"])
+        return _AnyOf(tails)
+
+    def may_match(self, name: str) -> bool:
+        if not name.startswith(_ANY_SCHEMA):
+            return self.whole.may_match(name)
+        rest = name.removeprefix(_ANY_SCHEMA)
+        return self.whole.may_match(f"public.{rest}") or self._tails.may_match(rest)
+
+
+@lru_cache(maxsize=256)
+def _matcher(listed: str) -> _Matcher:
+    return _Matcher(_patterns(listed))
 
 
 def _matches(pattern: str, name: str) -> bool | None:

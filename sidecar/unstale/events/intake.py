@@ -12,7 +12,7 @@ from unstale.rules.rule import Entity
 from unstale.rules.sweeps import Sweep, everything_under, under
 from unstale.rules.template import Template
 
-_OF_THE_TRANSFORM = ("sweeps", "covers", "beat", "epoch_shapes", "outbox")
+_OF_THE_TRANSFORM = ("sweeps", "covers", "covers_digest", "beat", "epoch_shapes", "outbox")
 _LOGGED = ("id", "correlation_id", "entity_type", "entity_id", "version")
 _ANY_EPOCH = [Template("{key|any}")]
 

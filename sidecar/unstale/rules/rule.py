@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from difflib import get_close_matches
 from typing import Any
 
@@ -39,10 +39,24 @@ class Rule:
     """This column carries an outbox row's event."""
     prefixes: Sequence[str] = ("",)
     """Each name in those events must start with one of these. The empty one allows any name."""
+    bulk: int = 0
+    """The transform names only this many rows of a transaction and then widens, unless it is 0."""
 
     @property
     def templates(self) -> list[Template]:
         return [*self.tags, *self.keys, *self.patterns, *self.epochs]
+
+    @property
+    def parts(self) -> list["Rule"]:
+        """Splits the rule as the transform does: by its templates, with its outbox apart."""
+        bare = replace(self, tags=(), keys=(), patterns=(), epochs=(), version="", events="")
+        return [
+            *(replace(bare, tags=[each]) for each in self.tags),
+            *(replace(bare, keys=[each]) for each in self.keys),
+            *(replace(bare, patterns=[each]) for each in self.patterns),
+            *(replace(bare, epochs=[each], version=self.version) for each in self.epochs),
+            *([replace(bare, events=self.events)] if self.events else []),
+        ]
 
     @property
     def spelled_columns(self) -> list[str]:
@@ -199,6 +213,10 @@ def _ops(text: str) -> frozenset[str]:
     return ops or _OPS
 
 
+def _bulk(text: str) -> int:
+    return int(matching("([1-9][0-9]{0,8})?", "write a number of rows, from 1")(text) or 0)
+
+
 _column = matching("(?!@)[^,{}]*", "write the name of one column, without braces")
 _FIXED: dict[str, Callable[[str], object]] = {
     "source": _word(64),
@@ -224,4 +242,5 @@ _RULE_FIELDS: dict[str, Callable[[str], object]] = {
     "version": _column,
     "events": _column,
     "prefixes": _prefixes,
+    "bulk": _bulk,
 }

@@ -18,6 +18,7 @@ class Unknown(StrEnum):
     FLOAT = "float"
     UNSUPPORTED_VALUE = "unsupported-value"
     TOO_LONG = "too-long"
+    LARGE_TRANSACTION = "large-transaction"
     TRUNCATE = "truncate"
     SNAPSHOT = "snapshot"
     DDL = "ddl"

@@ -35,11 +35,13 @@ class Cover(NamedTuple):
     rule: str
 
     @classmethod
+    def of(cls, fields: Mapping[str, str]) -> "Cover":
+        sweep = Sweep(fields["kind"], fields["shape"], fields["prefix"])
+        return cls(sweep, fields.get("rule") or "")
+
+    @classmethod
     def all_in(cls, objects: Iterable[Mapping[str, str]]) -> set["Cover"]:
-        return {
-            cls(Sweep(each["kind"], each["shape"], each["prefix"]), each.get("rule") or "")
-            for each in objects
-        }
+        return set(map(cls.of, objects))
 
 
 def under(prefix: str, sweeps: Iterable[Sweep]) -> set[Sweep]:

@@ -10,6 +10,7 @@ from unstale.store.capture import BeatLog
 from unstale.store.checkpoint import FOREIGN, foreign_beats
 from unstale.store.watermark import Watermark
 from unstale.worker.batch import Batch
+from unstale.worker.known_covers import KnownCovers
 
 _FIELD = "beat:"
 _FOREIGN_FOR_MS = 10_000
@@ -74,6 +75,7 @@ class Continuity(Announcements):
     ) -> None:
         """`log_of` must give a source's log as it was after the event that is being followed."""
         super().__init__(covers, allowed)
+        self._known = KnownCovers(covers, checkpoint)
         self._log_of = log_of
         self._foreign_at_ms = foreign_beats(checkpoint)
         self._settle_ms = round(settle_s * 1000)
@@ -94,11 +96,12 @@ class Continuity(Announcements):
             self.widen_source(source, batch)
             return "snapshot"
         if event.get("covers"):
-            covers = Cover.all_in(event["covers"])
-            if changed := covers ^ self._covers.get(source, set()):
-                self._widen(batch, {each.sweep for each in changed})
+            if changed := self._known.learn(source, event["covers"], batch):
+                self._widen(batch, changed)
                 reason = "changed-rule"
-            batch.covers[source] = self._covers[source] = covers
+        elif (digest := event.get("covers_digest")) and digest != self._known.digest(source):
+            # The list comes within ten seconds. The first beat that is then followed shows a gap.
+            return None
         if event.get("beat"):
             reason = self._follow_beat(source, event, batch) or reason
         return reason

@@ -18,6 +18,7 @@ _NO_BEAT = "so there is no watermark and guarded entries last one budget"
 _PLACEHOLDER = "unavailable.value.placeholder"
 _DEBEZIUMS_PLACEHOLDER = "__debezium_unavailable_value"
 _CONVERTING = "event.converting.failure.handling.mode"
+_UNKNOWN_TYPES = "include.unknown.datatypes"
 _STARTS_WITH_COLUMN = re.compile(r"\{(?!\{|\s*@schema)")
 _MODES = {
     ("decimal.handling.mode", "string"): "a decimal keeps its zeros, 7.90 for 7.9; write precise",
@@ -67,6 +68,9 @@ def check_names(connector: Connector) -> Iterator[Finding]:
     if connector.word(_CONVERTING, "warn") not in (None, "fail"):
         wrong = "a value that cannot be converted arrives as NULL and spells the wrong name"
         yield warning(_CONVERTING, f"{wrong}; write fail")
+    if connector.word(_UNKNOWN_TYPES) == "true" and connector.streams:
+        in_hex = "a value of an unknown type arrives as bytes, and is spelled in hex"
+        yield warning(_UNKNOWN_TYPES, f"{in_hex}; write false, so that it widens")
     for stream in connector.transforms:
         ours = stream.prefix + _PLACEHOLDER
         both = {connector.get(each, _DEBEZIUMS_PLACEHOLDER) for each in (ours, _PLACEHOLDER)}
@@ -136,6 +140,9 @@ def _names_of_rule(connector: Connector, prefix: str, rule: Rule) -> Iterator[Fi
         if _STARTS_WITH_COLUMN.match(template.text):
             wide = f"'{template.text}' starts with a placeholder, so it widens to the whole cache"
             yield warning(f"{prefix}.{field}", f"{wide}; start it with a word")
+    if rule.bulk and not (connector.transforms and connector.engine is Engine.POSTGRES):
+        idle = "has no effect, since only the transform on PostgreSQL tells transactions apart"
+        yield warning(f"{prefix}.bulk", f"{idle}; remove it")
     if rule.events and rule.ops == {"d"}:
         yield error(f"{prefix}.ops", "a delete carries no event; add c")
     if rule.columns and "u" in rule.ops and connector.get(f"{prefix}.immutable") is not None:

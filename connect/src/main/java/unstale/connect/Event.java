@@ -28,22 +28,13 @@ final class Event {
         fields.put("source", source);
     }
 
-    /** What a worker must invalidate when it has lost changes, or when a rule is new to it. */
-    static List<Map<String, String>> covers(Settings settings) {
-        Set<Map<String, String>> covers = new LinkedHashSet<>();
-        for (Rule rule : settings.rules()) {
-            Event all = new Event("").widen(List.of(rule), null, Unknown.UNKNOWN_RECORD);
-            // A template without placeholders widens to itself, and is lost with the rest.
-            all.tags.forEach(tag -> all.addSweep("tag", Template.escapeShape(tag), tag));
-            all.keys.forEach(key -> all.addSweep("key", Template.escapeShape(key), key));
-            String fingerprint = rule.fingerprint(settings.fullBeforeImage());
-            for (Map<String, String> sweep : all.sweeps) {
-                Map<String, String> cover = new LinkedHashMap<>(sweep);
-                cover.put("rule", fingerprint);
-                covers.add(cover);
-            }
-        }
-        return List.copyOf(covers);
+    /** Everything that the rule can name. */
+    static Set<Map<String, String>> sweepsOf(Rule rule) {
+        Event all = new Event("").widen(List.of(rule), null, Unknown.UNKNOWN_RECORD);
+        // A template without placeholders widens to itself, and is lost with the rest.
+        all.tags.forEach(tag -> all.addSweep("tag", Template.escapeShape(tag), tag));
+        all.keys.forEach(key -> all.addSweep("key", Template.escapeShape(key), key));
+        return all.sweeps;
     }
 
     Event with(String field, Object value) {
@@ -85,8 +76,7 @@ final class Event {
 
     /** Adds everything that the rules cover, in the schema of {@code table} if that is not null. */
     Event widen(List<Rule> rules, Table table, Unknown why) {
-        Function<String, Object> row =
-                column -> table != null && column.equals(Placeholder.SCHEMA) ? table.schema() : why;
+        Function<String, Object> row = unknownRow(table, why);
         for (Rule rule : rules) {
             with("widened", why.reason());
             add(rule, row);
@@ -97,6 +87,11 @@ final class Event {
             }
         }
         return this;
+    }
+
+    /** Stands for every row of {@code table}, or of any table if that is null. */
+    static Function<String, Object> unknownRow(Table table, Unknown why) {
+        return column -> table != null && column.equals(Placeholder.SCHEMA) ? table.schema() : why;
     }
 
     /** Forgets the names if there are too many for one record, and says whether it did. */

@@ -18,16 +18,15 @@ final class Mapper {
     private static final Pattern MOVES_ROWS = Pattern.compile("(?i)\\b(rename|exchange)\\b");
 
     private final Settings settings;
-    private final List<Map<String, String>> covers;
+    private final Announcer announcer;
     private final Map<Table, List<Rule>> rulesByTable = new HashMap<>();
     private final Map<Table, Boolean> isBeatTable = new HashMap<>();
     private final Snapshots snapshots = new Snapshots();
-    private Struct lastSnapshotRow;
-    private Event lastSnapshotEvent;
+    private final Transactions transactions = new Transactions();
 
     Mapper(Settings settings) {
         this.settings = settings;
-        this.covers = Event.covers(settings);
+        this.announcer = new Announcer(Covers.of(settings));
     }
 
     /** Returns null for a record that invalidates nothing and need not move the connector's offset. */
@@ -38,7 +37,7 @@ final class Mapper {
         String kind = value instanceof Struct struct ? Objects.toString(struct.schema().name(), "") : "";
         if (kind.endsWith(".Heartbeat")) {
             // Connect stores the offset only of records that it sends, so this must be one.
-            return new Event(settings.source()).with("op", "h").with("covers", covers);
+            return announcer.heartbeat(new Event(settings.source()).with("op", "h"), System.nanoTime());
         } else if (CHANGES_NO_ROW.stream().anyMatch(kind::endsWith)) {
             return null;
         } else if (value instanceof Struct envelope && field(envelope, "source") instanceof Struct source) {
@@ -57,12 +56,9 @@ final class Mapper {
     }
 
     private Event change(Object key, Struct envelope, Struct source, Table table, String op) {
-        if (envelope == lastSnapshotRow) {
-            return lastSnapshotEvent; // Connect transforms a record again when it must retry the send.
-        }
         Event event = event(source).with("table", table.toString()).with("op", op);
         List<Rule> rules = rulesFor(table);
-        boolean send = addBeat(event, table, row(field(envelope, "after")));
+        boolean send = addBeat(event, table, row(field(envelope, "after")), op);
         switch (op) {
             case "c", "u", "d" -> {
                 Row oldRow = row(field(envelope, "before"));
@@ -72,15 +68,15 @@ final class Mapper {
                         && !(settings.fullBeforeImage()
                                 && oldRow.showsFullIdentity(row(key), op.equals("d")));
                 Change change = new Change(op, connector, table, row(key), oldRow, newRow, doubtful);
-                rules.forEach(rule -> rule.apply(change, event));
+                for (Rule rule : rules) {
+                    rule.apply(change, event, () -> transactions.count(transaction(source), rule, table));
+                }
                 if (event.dropOversizedNames()) {
                     event.widen(rules, table, Unknown.TOO_LONG);
                 }
             }
             case "r" -> {
                 send |= addSnapshot(event, table, text(source, "snapshot").toLowerCase(Locale.ROOT));
-                lastSnapshotRow = envelope;
-                lastSnapshotEvent = send || !event.namesNothing() ? event : null;
             }
             case "t" -> event.widen(rules, table, Unknown.TRUNCATE);
             default -> event.widen(rules, table, Unknown.UNKNOWN_RECORD);
@@ -89,13 +85,14 @@ final class Mapper {
     }
 
     /** Says whether the row is this source's beat. */
-    private boolean addBeat(Event event, Table table, Row row) {
+    private boolean addBeat(Event event, Table table, Row row, String op) {
         if (!isBeatTable.computeIfAbsent(table, unseen -> table.isCalled(settings.beatTable()))
                 || !settings.source().equals(Spelling.of(row.get("source_name"), false))) {
             return false;
         }
-        event.with("beat", Map.of("seq", whole(row.get("beat_seq")), "ms", whole(row.get("beat_ms"))));
-        event.with("covers", covers);
+        long seq = whole(row.get("beat_seq"));
+        event.with("beat", Map.of("seq", seq, "ms", whole(row.get("beat_ms"))));
+        announcer.beat(event, seq, op.equals("r"), System.nanoTime());
         return true;
     }
 
@@ -141,6 +138,13 @@ final class Mapper {
         // Oracle's ts_ms is the time of the statement.
         Object at = field(source, "commit_ts_ms") instanceof Long commit ? commit : field(source, "ts_ms");
         return new Event(settings.source()).with("at", at instanceof Long ? at : null);
+    }
+
+    /** Returns null unless the record is PostgreSQL's. Its ids wrap around, so the time counts too. */
+    private static Object transaction(Struct source) {
+        return text(source, "connector").equals("postgresql") && field(source, "txId") instanceof Long id
+                ? List.of(id, text(source, "ts_ms"))
+                : null;
     }
 
     private List<Rule> rulesFor(Table table) {

@@ -9,9 +9,14 @@ import java.util.Locale;
 import java.util.Set;
 import java.util.UUID;
 import java.util.function.Function;
+import java.util.function.LongSupplier;
 import java.util.regex.Pattern;
 
-/** Which names a change to one table invalidates. */
+/**
+ * Which names a change to one table invalidates.
+ *
+ * @param bulk how many rows of one transaction are named one by one, or 0 for all
+ */
 record Rule(
         String table,
         List<Template> tags,
@@ -21,7 +26,8 @@ record Rule(
         List<String> columns,
         List<String> immutable,
         Epochs epochs,
-        Outbox outbox) {
+        Outbox outbox,
+        int bulk) {
 
     /**
      * The rules for {@code table}. A rule that matches only by ignoring case gives way to one that spells
@@ -66,7 +72,32 @@ record Rule(
         return HexFormat.of().toHexDigits(digest.getMostSignificantBits());
     }
 
-    void apply(Change change, Event event) {
+    /** Splits the rule into one for each template and one for its outbox, which together do the same. */
+    List<Rule> parts() {
+        List<Template> none = List.of();
+        Epochs noEpochs = new Epochs(none, "");
+        Outbox noOutbox = new Outbox("", List.of());
+        List<Rule> parts = new ArrayList<>();
+        tags.forEach(each -> parts.add(part(List.of(each), none, none, noEpochs, noOutbox)));
+        keys.forEach(each -> parts.add(part(none, List.of(each), none, noEpochs, noOutbox)));
+        patterns.forEach(each -> parts.add(part(none, none, List.of(each), noEpochs, noOutbox)));
+        for (Template each : epochs.templates()) {
+            parts.add(part(none, none, none, new Epochs(List.of(each), epochs.version()), noOutbox));
+        }
+        if (!outbox.column().isEmpty()) {
+            parts.add(part(none, none, none, noEpochs, outbox));
+        }
+        return parts;
+    }
+
+    private Rule part(List<Template> itsTags, List<Template> itsKeys, List<Template> itsPatterns,
+            Epochs itsEpochs, Outbox itsOutbox) {
+        return new Rule(
+                table, itsTags, itsKeys, itsPatterns, ops, columns, immutable, itsEpochs, itsOutbox, bulk);
+    }
+
+    /** {@code countRow} gives the row's number among those of its transaction that fired this rule. */
+    void apply(Change change, Event event, LongSupplier countRow) {
         if (!ops.contains(change.op())) {
             return;
         }
@@ -77,11 +108,16 @@ record Rule(
         Function<String, Object> before =
                 change.op().equals("c") ? null : column -> change.before(column, immutable);
         Function<String, Object> after = change.op().equals("d") ? null : change::after;
-        if (before != null) {
+        long pastBulk = bulk == 0 ? 0 : countRow.getAsLong() - bulk;
+        if (pastBulk <= 0 && before != null) {
             event.add(this, before);
         }
-        if (after != null) {
+        if (pastBulk <= 0 && after != null) {
             event.add(this, after);
+        }
+        if (pastBulk == 1) {
+            // The whole transaction has committed by now, so this also stands for the rows to come.
+            event.add(this, Event.unknownRow(change.table(), Unknown.LARGE_TRANSACTION));
         }
         epochs.apply(before, after, event);
         outbox.apply(change, event);

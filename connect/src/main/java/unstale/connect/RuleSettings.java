@@ -19,7 +19,7 @@ import org.apache.kafka.common.config.ConfigException;
 /** Defines, checks and parses {@code rules} and {@code rules.NAME.*}. */
 final class RuleSettings {
     static final List<String> FIELDS = List.of("table", "tags", "keys", "patterns", "ops", "columns",
-            "immutable", "epochs", "version", "events", "prefixes");
+            "immutable", "epochs", "version", "events", "prefixes", "bulk");
 
     /** An event that widens every template must fit in one Kafka record. */
     private static final int MAX_TEMPLATES = 1000;
@@ -60,7 +60,8 @@ final class RuleSettings {
                     words(get.apply("immutable")),
                     new Epochs(Template.parseList(get.apply("epochs")), get.apply("version")),
                     new Outbox(events,
-                            events.isEmpty() ? List.of() : Outbox.parsePrefixes(get.apply("prefixes"))));
+                            events.isEmpty() ? List.of() : Outbox.parsePrefixes(get.apply("prefixes"))),
+                    bulk(get.apply("bulk")));
         }).toList();
     }
 
@@ -91,6 +92,8 @@ final class RuleSettings {
                 "The JSON or text column that holds an outbox row's event.");
         define(definition, prefix + "prefixes", Outbox::parsePrefixes,
                 "What the names in an outbox's events may start with; * by default.");
+        define(definition, prefix + "bulk", RuleSettings::bulk,
+                "Past this many rows in one transaction, widen once instead of naming each.");
     }
 
     private static void define(ConfigDef definition, String name, Function<String, ?> parser, String doc) {
@@ -186,6 +189,13 @@ final class RuleSettings {
             throw new IllegalArgumentException("write the name of one column, without braces");
         }
         return name;
+    }
+
+    private static int bulk(String rows) {
+        if (!rows.matches("([1-9][0-9]{0,8})?")) {
+            throw new IllegalArgumentException("write a number of rows, from 1");
+        }
+        return rows.isEmpty() ? 0 : Integer.parseInt(rows);
     }
 
     private static List<Template> patterns(String list) {

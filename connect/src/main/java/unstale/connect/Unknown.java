@@ -11,6 +11,7 @@ enum Unknown {
     FLOAT,
     UNSUPPORTED_VALUE,
     TOO_LONG,
+    LARGE_TRANSACTION,
     TRUNCATE,
     SNAPSHOT,
     DDL,

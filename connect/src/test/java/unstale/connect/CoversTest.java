@@ -44,6 +44,26 @@ class CoversTest {
                 field("rule", covers("rules.o.columns", " b , a")));
     }
 
+    @Test
+    void anAddedTemplateLeavesTheOthersTheFingerprintThatTheyHadAlone() {
+        List<?> covers = covers("rules.o.keys", "sum:{id}");
+        assertEquals("952a2f7491b931b6", field("parts", covers).get(0));
+        assertEquals(field("parts", covers).subList(0, 2),
+                field("parts", covers("rules.o.keys", "sum:{id},more:{id}")).subList(0, 2));
+    }
+
+    @ParameterizedTest
+    @CsvSource({"tags, 'order:{id},order:{other}'", "patterns, order:{id}*", "ops, u", "columns, id"})
+    void whatChangesHowATemplateIsNamedChangesItsCovers(String setting, String value) {
+        assertNotEquals(field("parts", covers("rules.o.keys", "sum:{id}")),
+                field("parts", covers("rules.o.keys", "sum:{id}", "rules.o." + setting, value)));
+    }
+
+    @Test
+    void bulkChangesNoFingerprint() {
+        assertEquals(covers(), covers("rules.o.bulk", "5"));
+    }
+
     private static List<?> covers(String... changes) {
         return (List<?>) Transform.with(changes).event(heartbeat()).get("covers");
     }
