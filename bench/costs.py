@@ -13,7 +13,7 @@ import psutil
 from bench import libraries, reads
 from bench.libraries import Function
 from bench.pipelines import OURS_TAG, USUAL_KEY, Pipeline
-from bench.results import Chart, Result, alternate, chart
+from bench.results import Chart, Result, Target, alternate, chart
 from bench.rig import CUSTOMERS, Rig, arrivals
 from unstale import Cache
 
@@ -36,6 +36,8 @@ def measure(rig: Rig) -> Iterator[Result]:
     }
     entries = alternate({name: partial(_entry, rig, way) for name, way in ways.items()})
     yield chart("Redis's memory for an entry", "bytes", entries, lambda run: run.size)
+    size = max(run.size for run in entries["unstale, with one tag"])
+    yield Target("Redis's memory for an entry, in bytes", size, at_most=500)
     yield chart("Redis's CPU for a miss", "µs", entries, lambda run: run.miss_us)
     yield chart("Redis's CPU for a hit", "µs", entries, lambda run: run.hit_us)
 

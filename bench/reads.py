@@ -41,6 +41,7 @@ def measure(rig: Rig) -> Iterator[Result]:
         yield from _judge(Chart("A hit", "µs", _turns(hits, _time)), "dogpile.cache")
         yield from _async_hits(rig.redis_url)
         yield from _many(cache)
+        yield from _large(server, cache)
         yield from _invalidation(cache)
 
 
@@ -101,6 +102,16 @@ def _many(cache: Cache) -> Iterator[Result]:
     }
     yield (found := Chart("100 hits", "µs", _turns(ways, _time, calls=5)))
     yield Target("get_many, against single hits", found.ratio(together, singly), at_most=0.1)
+
+
+def _large(server: Any, cache: Cache) -> Iterator[Result]:
+    server.set("large", value := "0123456789" * 100_000)
+    ways = {
+        "GET and decoding": lambda: server.get("large").decode(),
+        _GET: lambda: cache.get("large", lambda: value),
+    }
+    yield (found := Chart("A hit of 1 MB", "µs", _turns(ways, _time, calls=10)))
+    yield Target("A hit of 1 MB, against GET", found.ratio(_GET, "GET and decoding"), at_most=2)
 
 
 def _invalidation(cache: Cache) -> Iterator[Result]:

@@ -6,10 +6,13 @@
 -- ARGV  1 the entry, 2 milliseconds that it lasts, 3 milliseconds that its stamps last
 -- Returns 1, or 0 if a load that began later has stored its entry already.
 
-local HEADER_BYTES = 18  -- "u1", and when the load began, in 16 digits of microseconds
+local HEADER_BYTES = 18
 
+-- A header says when its load began: after "u2" in seven bytes, or after "u1" in 16 digits.
 local function began(header)
-  return type(header) == 'string' and tonumber(string.match(header, '^u1(%d+)$') or '') or 0
+  if type(header) ~= 'string' or #header < HEADER_BYTES then return 0 end
+  if string.sub(header, 1, 2) == 'u2' then return (struct.unpack('>I7', header, 3)) end
+  return tonumber(string.match(header, '^u1(%d+)$') or '') or 0
 end
 
 local time = redis.call('TIME')

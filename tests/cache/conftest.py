@@ -4,7 +4,7 @@ import asyncio
 import functools
 import os
 import threading
-from collections import Counter
+from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
 from types import SimpleNamespace
 
@@ -13,7 +13,7 @@ import redis
 from click.testing import CliRunner
 
 from unstale import AsyncCache, Cache
-from unstale.cache import clock, entry, scope
+from unstale.cache import clock, scope, stored
 from unstale.commands import main
 from unstale.store.checkpoint import Advance
 from unstale.store.client import Store
@@ -127,15 +127,19 @@ def age(url):
 
     def move(seconds):
         by_us = clock.us(seconds)
-        for key in raw.keys("unstale:v1:[ektpw]:*"):
-            if (value := raw.get(key)) is None:
+        keys = raw.keys("unstale:v1:[ektpw]:*")
+        values = defaultdict(lambda: None, {key.decode()[11:]: raw.get(key) for key in keys})
+        for key in keys:
+            if (value := values[key.decode()[11:]]) is None:
                 continue
-            if stored := entry.decode(value):
-                stored.began_us -= by_us
-                stored.loaded_to_us -= by_us
-                stored.expires_us -= by_us
-                stored.stamps = {name: earlier(its, by_us) for name, its in stored.stamps.items()}
-                value = entry.encode(stored)
+            own_key = key.decode().split(":", 4)[-1]
+            if entry := stored.decode(value, own_key):
+                stored.unseal(entry, values)
+                entry.began_us -= by_us
+                entry.loaded_to_us -= by_us
+                entry.expires_us -= by_us
+                entry.stamps = {name: earlier(its, by_us) for name, its in entry.stamps.items()}
+                value = stored.encode(entry, own_key)
             elif key.startswith(b"unstale:v1:w:"):
                 at_ms, settle_ms = value.split()
                 value = b"%d %b" % (int(at_ms) - by_us // 1000, settle_ms)

@@ -5,6 +5,7 @@ import pickle
 import pytest
 
 from stack.caches import calls, plain_keys, put, put_many
+from unstale import depends_on
 
 KEY, TAGS = "acct:balance:7:EUR", ["cust:3", "a:b:c:d:e:f"]
 ENTRY = f"unstale:v1:e::{KEY}"
@@ -156,3 +157,27 @@ def test_caches_of_different_sources_never_get_each_others_values(new_cache, ser
     for source in (first, second, first):
         read(source)
     assert server.exists("unstale:v1:e::k")
+
+
+def test_a_hit_on_an_entry_with_found_tags_takes_one_round_trip_from_then_on(cache, server, load):
+    def get():
+        return cache.get("screen", lambda: (depends_on("cust:3"), load())[1])
+
+    get(), get()
+    before = calls(server, "mget")
+    assert (get(), calls(server, "mget") - before) == (1, 1)
+    cache.invalidate(tags=["cust:3"])
+    assert get() == 2
+
+
+def test_the_stamps_of_an_absent_id_expire_soon_after_it_and_take_no_others_along(cache, server):
+    def seconds_left(stamp):
+        return server.ttl(f"unstale:v1:{stamp}")
+
+    cache.get("acct:1", list, tags=["cust:1"])
+    for _ in range(2):
+        tags = {"acct:2": ["cust:1", "cust:2", "cust:3"], "acct:3": ["cust:3"]}
+        cache.get_many(tags.keys(), lambda _: {"acct:3": 0}, tags=tags)
+        assert max(map(seconds_left, ["k:acct:2", "t:cust:2"])) <= 10
+        assert min(map(seconds_left, ["t:cust:1", "t:cust:3", "k:acct:3", "p:acct:", "p:"])) > 250
+        server.delete("unstale:v1:e::acct:2")

@@ -1,10 +1,14 @@
 """Runs the real `Cache` against a Redis and a clock whose every answer a vector decides."""
 
 import json
+import zlib
 from contextlib import ExitStack
+
+import msgspec
 
 from unstale import Cache
 from unstale.cache import entry as entries
+from unstale.cache import stored
 from unstale.errors import UnavailableError
 from unstale.store.layout import Layout, bucket_of
 from unstale.transport import wire
@@ -25,7 +29,7 @@ def patched(target, patch):
 
 def entry_of(*, stamps, sources, began, loaded_to, lag, expires, payload, identity=None, **others):
     """Makes the client's entry from a vector's."""
-    own_sources = others.pop("own_sources", None)
+    own_sources = None if others.pop("format", "u2") == "u1" else others.pop("own_sources", sources)
     return entries.Entry(
         stamps={name: value.encode() for name, value in stamps.items()},
         sources=frozenset(sources),
@@ -33,11 +37,20 @@ def entry_of(*, stamps, sources, began, loaded_to, lag, expires, payload, identi
         loaded_to_us=loaded_to,
         lag_us=lag,
         expires_us=expires,
-        identity=None if identity is None else tuple(identity),
+        identity=entries.identity_of(identity or ()),
         payload=payload.encode(),
         own_sources=own_sources and frozenset(own_sources),
         **others,
     )
+
+
+def bytes_of(entry, key):
+    """No client writes `u1` any more, so this does."""
+    if entry.get("format") != "u1":
+        return stored.encode(entry_of(**entry), key)
+    fields = msgspec.structs.astuple(entry_of(**entry))
+    body = msgspec.msgpack.encode([*fields[:7], entry.get("identity"), *fields[8:10]])
+    return b"u1%016d%b%b" % (entry["began"], zlib.crc32(body).to_bytes(4), body)
 
 
 class Stage:
@@ -63,7 +76,7 @@ class Stage:
         for name, text in values.items():
             self.values[bucket.key(name)] = None if text is None else text.encode()
         if entry:
-            self.values[bucket.key(f"e::{key}")] = entries.encode(entry_of(**entry))
+            self.values[bucket.key(f"e::{key}")] = bytes_of(entry, key)
 
     def calls_of(self, script):
         return [(keys, arguments) for name, keys, arguments in self.script_calls if name == script]
@@ -96,7 +109,7 @@ class Stage:
                 self.moment_us += age_us
             # `get` takes no identity, and the decorator derives its own, so this goes below both.
             read, request = cache._one(key, load, tags, token, cache._policy)
-            read.terms.identity = identity and tuple(identity)
+            read.terms.identity = entries.identity_of(identity or ())
             return wire.run_blocking(cache._flow.get(read, [request]))[key]
 
     async def send(self, address, commands, despite_outage):
@@ -129,7 +142,9 @@ class Stage:
             stored = self.covers.get(words[1])
             return stored and json.dumps([[sweep, "a rule"] for sweep in stored]).encode()
         if verb != "EVALSHA":
-            return {"SRANDMEMBER": [], "UNLINK": 0, "HELLO": [b"role", self.role]}[verb]
+            return {"SRANDMEMBER": [], "UNLINK": 0, "PEXPIRE": 1, "HELLO": [b"role", self.role]}[
+                verb
+            ]
         sha, count, *words = words
         script, keys = SCRIPTS[sha], words[:count]
         self.script_calls.append((script, keys, words[count:]))

@@ -10,7 +10,7 @@ from stack import ROOT
 from tests.protocol.staging import Stage, entry_of, patched
 from unstale import depends_on, resources
 from unstale.cache import clock, scope
-from unstale.cache import entry as entries
+from unstale.cache import stored as entries
 from unstale.cache.shapes import Shapes
 from unstale.rules.sweeps import Sweep
 from unstale.store import holds, watermark
@@ -46,6 +46,12 @@ def names_in(keys, start=START):
 
 def stored_in(case):
     return case["stored"].encode() if "stored" in case else None
+
+
+def unsealed(stored, key, values):
+    if entry := entries.decode(stored, key):
+        entries.unseal(entry, {name: values.get(name, "").encode() for name in entry.stamps})
+    return entry
 
 
 def test_every_section_is_run():
@@ -92,9 +98,16 @@ def test_an_entry_and_its_lock_have_their_keys(stage, case):
 @runs("entries")
 def test_an_entry_has_its_bytes(case):
     entry = entry_of(**case["entry"]) if "entry" in case else None
-    assert entries.decode(bytes.fromhex(case["hex"])) == entry
+    values = case["entry"]["stamps"] if entry else {}
+    assert unsealed(bytes.fromhex(case["hex"]), case["key"], values) == entry
     if case.get("is_written"):
-        assert entries.encode(entry).hex() == case["hex"]
+        assert entries.encode(entry, case["key"]).hex() == case["hex"]
+
+
+@runs("u1_entries")
+def test_the_first_releases_entries_are_read(case):
+    entry = entry_of(**case["entry"]) if "entry" in case else None
+    assert entries.decode(bytes.fromhex(case["hex"]), "any key") == entry
 
 
 @runs("watermarks")
@@ -170,7 +183,11 @@ def test_a_load_stores_its_entry(stage, case):
 
     bucket = bucket_of(key, stage.buckets)
     stores = [
-        (entries.decode(stored), names_in(keys[1:], bucket.start), keep_ms)
+        (
+            unsealed(stored, key, case.get("stored", {}).get("stamps", {})),
+            names_in(keys[1:], bucket.start),
+            keep_ms,
+        )
         for keys, (stored, keep_ms, _) in stage.calls_of("store")
         if keys[0] == bucket.key(f"e::{key}")
     ]

@@ -5,11 +5,19 @@ import pytest
 from stack.redises import Cluster
 
 
-def test_entries_of_every_kind_are_hits_with_the_same_values(writer, reader, redis_url):
-    stored = writer.call("application.read_every_kind", redis_url)
-    found = reader.call("application.read_every_kind", redis_url)
+def test_a_releases_entries_of_every_kind_are_hits_with_the_same_values(release, today, redis_url):
+    stored = release.call("application.read_every_kind", redis_url)
+    found = today.call("application.read_every_kind", redis_url)
     assert stored["loaded"]
     assert found == {"values": stored["values"], "loaded": []}
+
+
+def test_a_release_loads_todays_entries_once_and_then_both_hit(release, today, redis_url):
+    first, second, *later = (
+        tree.call("application.read_every_kind", redis_url) for tree in [today, release] * 2
+    )
+    assert first == second
+    assert later == [{"values": first["values"], "loaded": []}] * 2
 
 
 def test_on_a_cluster_entries_and_stamps_lie_in_the_same_buckets(release, today, tmp_path):

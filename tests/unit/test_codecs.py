@@ -14,6 +14,7 @@ from hypothesis import strategies as st
 
 from unstale.cache import entry
 from unstale.cache.codecs import Exact, codec_for, digest
+from unstale.cache.stored import decode
 
 zones = st.sampled_from([None, UTC, ZoneInfo("Europe/Berlin")])
 leaves = st.one_of(
@@ -165,7 +166,7 @@ def test_a_value_that_would_come_back_as_another_type_or_masked_is_refused(annot
 def test_version_1_entries_and_hashes_stay_as_they_are():
     value = [Decimal("7.90"), datetime(2026, 3, 1, tzinfo=UTC), date(2026, 3, 1), time(9, 30)]
     value += [timedelta(1), UUID(int=1), (1,), {2}, frozenset([3]), 2**70, bytearray(b"x")]
-    stored = entry.decode(
+    stored = decode(
         bytes.fromhex(
             "7531303030303030303030303030303030355244f96f9a81a2703ac40331206191a462616e6b050401c2"
             "0992a3696e74c0a0c4a0709bc70500a4372e3930c71d0193b9323032362d30332d30315430303a30303a"
@@ -173,10 +174,20 @@ def test_version_1_entries_and_hashes_stay_as_they_are():
             "010000c72605d92430303030303030302d303030302d303030302d303030302d30303030303030303030"
             "3031d5069101d5079102d5089103c71509b43078343030303030303030303030303030303030c7030ac4"
             "0178"
-        )
+        ),
+        "any key",
     )
     assert stored == entry.Entry(
-        {"p:": b"1 a"}, frozenset(["bank"]), 5, 4, 1, False, 9, ("int", None), "", stored.payload
+        {"p:": b"1 a"},
+        frozenset(["bank"]),
+        5,
+        4,
+        1,
+        False,
+        9,
+        entry.identity_of(["int", None]),
+        "",
+        stored.payload,
     )
     assert repr(Exact().loads(stored.payload)) == repr(value)
     assert digest({"b": {2, 1}, "a": None}) == "398343cef348b0f6f6b2bfc717bd850d"

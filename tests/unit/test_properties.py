@@ -2,6 +2,7 @@
 
 import subprocess
 import unicodedata
+from collections import defaultdict
 from datetime import date, time, timedelta, timezone
 from decimal import Decimal
 
@@ -11,7 +12,8 @@ from hypothesis import strategies as st
 
 from stack import ROOT, maven
 from stack.programs import JAVA, folder_of, run
-from unstale.cache import entry
+from unstale.cache import stored
+from unstale.cache.entry import Entry
 from unstale.rules.matcher import Matcher
 from unstale.rules.spelling import Unknown
 from unstale.rules.sweeps import Sweep
@@ -157,38 +159,75 @@ def test_a_pattern_reaches_every_name_that_starts_with_it(text, values, rest):
 
 
 MICROSECONDS = st.integers(0, 10**16 - 1)
-ENTRIES = st.builds(
-    entry.Entry,
-    stamps=st.dictionaries(TEXT, st.binary(max_size=20), max_size=3),
-    sources=st.frozensets(TEXT, max_size=2),
-    began_us=MICROSECONDS,
-    loaded_to_us=MICROSECONDS,
-    lag_us=MICROSECONDS,
-    is_doubtful=st.booleans(),
-    expires_us=MICROSECONDS,
-    identity=st.none() | st.lists(st.none() | TEXT, max_size=3).map(tuple),
-    codec=TEXT,
-    payload=st.binary(),
-)
+SOURCES = st.frozensets(TEXT, min_size=1, max_size=2)
 
 
-@given(ENTRIES)
-def test_an_entry_comes_back_and_shows_the_scripts_when_its_load_began(stored):
-    encoded = entry.encode(stored)
-    assert entry.decode(encoded) == stored
-    assert int(encoded[2 : entry.HEADER_BYTES]) == stored.began_us
+@st.composite
+def entries(draw):
+    """Draws a key, and an entry that depends on that key, some tags and some other stamps."""
+    key, tags, others = (
+        draw(TEXT),
+        draw(st.lists(TEXT, max_size=3)),
+        draw(st.sets(TEXT, max_size=2)),
+    )
+    names = stamps.of(key, tags) | {f"k:{each}" for each in others}
+    return key, draw(
+        st.builds(
+            Entry,
+            stamps=st.fixed_dictionaries(
+                dict.fromkeys(sorted(names), st.sampled_from([b"1 a", b"2 b", b""]))
+            ),
+            sources=SOURCES,
+            began_us=MICROSECONDS,
+            loaded_to_us=MICROSECONDS,
+            lag_us=MICROSECONDS,
+            is_doubtful=st.booleans(),
+            expires_us=MICROSECONDS,
+            identity=st.none() | st.integers(0, 2**32 - 1),
+            codec=TEXT,
+            payload=st.binary(),
+            own_sources=SOURCES,
+            seal=st.just(b""),
+        )
+    )
 
 
-@given(ENTRIES, st.data())
-def test_a_damaged_entry_is_a_miss_and_never_another_entry(stored, data):
-    encoded = entry.encode(stored)
+def read_back(encoded, key, values):
+    if found := stored.decode(encoded, key):
+        stored.unseal(found, defaultdict(bytes, values))
+    return found
+
+
+@given(entries(), st.data())
+def test_an_entry_comes_back_and_is_dead_if_any_stamp_has_changed(drawn, data):
+    key, entry = drawn
+    encoded = stored.encode(entry, key)
+    assert read_back(encoded, key, entry.stamps) == entry
+    assert int.from_bytes(encoded[2:9]) == entry.began_us
+    name = data.draw(st.sampled_from(sorted(entry.stamps)))
+    values = {n: v or None for n, v in entry.stamps.items()}
+    values[name] = data.draw(st.sampled_from([b"3 c", None]))
+    assert not read_back(encoded, key, values).is_live(values)
+
+
+@given(entries(), st.data())
+def test_a_damaged_entry_is_a_miss(drawn, data):
+    key, entry = drawn
+    encoded = stored.encode(entry, key)
     place = data.draw(st.integers(0, len(encoded) - 1))
     changed = bytes([encoded[place] ^ data.draw(st.integers(1, 255))])
-    assert entry.decode(encoded[:place] + changed + encoded[place + 1 :]) in (None, stored)
-    assert entry.decode(encoded[:place]) is None
-    assert entry.decode(encoded + changed) is None
+    assert stored.decode(encoded[:place] + changed + encoded[place + 1 :], key) is None
+    assert stored.decode(encoded[:place], key) is None
+    assert stored.decode(encoded + changed, key) is None
 
 
-@given(st.sampled_from([b"", b"u1", b"u1%016d" % 7, b"u1%016d\0\0\0\0" % 7]), st.binary())
+def test_a_large_entry_of_the_wrong_length_is_a_miss():
+    entry = Entry({}, frozenset("s"), 1, 1, 0, False, 2, payload=bytes(100_000))
+    encoded = stored.encode(entry, "key")
+    found = [stored.decode(each, "key") for each in (encoded, encoded[:-1], encoded + b"0")]
+    assert list(map(bool, found)) == [True, False, False]
+
+
+@given(st.sampled_from([b"", b"u1", b"u2", b"u1%016d" % 7, b"u1%016d\0\0\0\0" % 7]), st.binary())
 def test_bytes_that_another_program_wrote_are_a_miss(start, rest):
-    assert entry.decode(start + rest) is None
+    assert stored.decode(start + rest, "key") is None

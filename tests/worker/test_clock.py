@@ -9,7 +9,7 @@ import pytest
 from stack.daemons import eventually
 from stack.redises import Cluster, Single
 from unstale import Cache
-from unstale.cache import entry as entries
+from unstale.cache import stored as entries
 from unstale.store.client import Store
 from unstale.store.layout import Layout, bucket_of
 from unstale.worker import clock_watch
@@ -42,9 +42,9 @@ class Site:
     def add_entry(self, name, ahead_ms):
         began_us = (self.store.now_ms() + ahead_ms) * 1000
         entry = msgspec.structs.replace(
-            entries.decode(self.ask("GET", "e::key")), began_us=began_us
+            entries.decode(self.ask("GET", "e::key"), "key"), began_us=began_us
         )
-        self.ask("SET", f"e::{name}", entries.encode(entry))
+        self.ask("SET", f"e::{name}", entries.encode(entry, name))
 
 
 @pytest.fixture(scope="module", params=[Single, Cluster])

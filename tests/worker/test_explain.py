@@ -9,7 +9,7 @@ from click.testing import CliRunner
 from stack.caches import calls, put
 from stack.ports import HOST, unused_ports
 from unstale import Cache
-from unstale.cache import entry
+from unstale.cache import stored as entries
 from unstale.commands import main
 from unstale.commands.explain import inspection
 
@@ -99,9 +99,10 @@ def test_the_verdict_is_that_of_a_real_cache(settings, server, explain):
     assert [cause(), cause()] == ["invalidated", None]
 
     stored = f"unstale:v1:e:a%3A1:{KEY}"
-    older = entry.decode(server.execute_command("GET", stored, NEVER_DECODE=True))
+    older = entries.decode(server.execute_command("GET", stored, NEVER_DECODE=True), KEY)
+    entries.unseal(older, {n: server.get(f"unstale:v1:{n}").encode() for n in older.stamps})
     older.loaded_to_us -= 100_000_000
-    server.set(stored, entry.encode(older))
+    server.set(stored, entries.encode(older, KEY))
     server.set("unstale:v1:w:bank", f"{now_ms(server)} 250")
     assert cause() is None
     server.set("unstale:v1:w:bank", f"{now_ms(server) - 61_000} 250")

@@ -7,14 +7,14 @@ from contextlib import suppress
 from itertools import groupby
 from typing import Any, NamedTuple
 
-from unstale.cache import entry as entries
+from unstale.cache import stored as entries
 from unstale.cache.clock import TRUSTED_US, ClockReading, monotonic_us
 from unstale.cache.drivers import Driver
 from unstale.cache.entry import Entry
 from unstale.cache.observing import Reporter
 from unstale.cache.read import KeyRequest
 from unstale.errors import UnavailableError, UnstaleError
-from unstale.store import holds, watermark
+from unstale.store import holds, stamps, watermark
 from unstale.store.invalidation import Invalidator
 from unstale.store.layout import Bucket, Layout, bucket_of
 from unstale.store.names import Names
@@ -23,6 +23,8 @@ from unstale.transport.router import Call, Router
 
 # Stamps outlive an entry by this much, so that its next load finds them older than itself.
 _STAMP_MARGIN_MS = 60_000
+_BRIEF_MARGIN_MS = 5000
+_MAX_UNDECLARED = 100_000
 _STEPPED = (
     "Redis holds a time that lies in the future, so reads may go to their loaders; its clock has "
     "stepped, or its servers' clocks differ by more than clock_skew"
@@ -36,12 +38,42 @@ class TakenStamps(NamedTuple):
     stamps: list[dict[str, bytes]]
 
 
+class Storing(NamedTuple):
+    entry: Entry
+    life_s: float
+    """Redis is to keep it this long."""
+    is_negative: bool
+
+
 class Conflict(NamedTuple):
     """Another load got there first: it owns a lock, or it has stored a new entry."""
 
     is_lock: bool
     rival: bytes
     """The lock's owner or the entry's header tells one conflict from the next."""
+
+
+class _Undeclared:
+    """Remembers the guards that entries had beyond their readers', to fetch them with the entry.
+
+    It needs no lock: a race costs at most a round trip, or a name that is counted twice.
+    """
+
+    def __init__(self) -> None:
+        self._by_entry: dict[str, set[str]] = {}
+        self._count = 0
+
+    def of(self, entry_name: str) -> Iterable[str]:
+        return self._by_entry.get(entry_name, ())
+
+    def note(self, request: KeyRequest, entry: Entry) -> set[str]:
+        names = entry.stamps.keys() - request.stamps | set(map(watermark.name, entry.sources))
+        if names != self._by_entry.get(request.entry_name):
+            if self._count > _MAX_UNDECLARED:
+                self._by_entry, self._count = {}, 0
+            self._by_entry[request.entry_name] = names
+            self._count += len(names)
+        return names
 
 
 class Backend:
@@ -55,6 +87,7 @@ class Backend:
         self._skew_us, self._reporter = skew_us, reporter
         self._misdated: dict[tuple[Bucket, str], bytes] = {}
         """Each of these watermarks once lay in the future."""
+        self._undeclared = _Undeclared()
         self._is_replica, self._role_asked_us = False, -TRUSTED_US
 
     def bucket(self, request: KeyRequest) -> Bucket:
@@ -70,7 +103,8 @@ class Backend:
         """Returns each request's entry, and sets its `header` and `values`.
 
         What Redis's clock dated while it was ahead counts as absent. It takes one round trip to
-        each server, or two if an entry depends on more than the reader declared.
+        each server, or two if an entry depends on more than the reader declared, and than it did
+        when this process last met it.
         """
         names: dict[Bucket, set[str]] = {}
         placed = []
@@ -79,6 +113,7 @@ class Backend:
                 names[bucket] = {holds.NAME, *map(watermark.name, sources)}
             (its := names[bucket]).update(request.stamps)
             its.add(request.entry_name)
+            its.update(self._undeclared.of(request.entry_name))
             placed.append((request, bucket))
         values, found, every_source = await self._mget(names), [], sources
         latest_us = self.clock.at_most(monotonic_us()) + self._skew_us
@@ -86,12 +121,12 @@ class Backend:
             request.values = values[bucket]
             stored = request.values[request.entry_name] or b""
             request.header = stored[: entries.HEADER_BYTES]
-            if (entry := entries.decode(stored)) and entry.began_us > latest_us:
+            if (entry := entries.decode(stored, request.key)) and entry.began_us > latest_us:
                 entry = None
                 self._reporter.warn_once(_STEPPED)
             found.append(entry)
             if entry and (entry.stamps.keys() != request.stamps or entry.sources != sources):
-                names[bucket].update(entry.stamps, map(watermark.name, entry.sources))
+                names[bucket].update(self._undeclared.note(request, entry))
                 every_source |= entry.sources
         if grown := [bucket for bucket, its in names.items() if len(its) > len(values[bucket])]:
             # It reads all guards again: after a failover, old stamps must not meet a new watermark.
@@ -103,6 +138,9 @@ class Backend:
         for bucket, its_values in values.items():
             for source in every_source:
                 self._drop_if_misdated(bucket, watermark.name(source), its_values, latest_us)
+        for request, entry in zip(requests, found, strict=True):
+            if entry:
+                entries.unseal(entry, request.values)
         return found
 
     async def take(
@@ -164,21 +202,21 @@ class Backend:
         return {bucket: dict(zip(its, reply[2:], strict=True)) for (bucket, its), reply in pairs}
 
     async def store(
-        self,
-        stored: Mapping[KeyRequest, tuple[Entry, float]],
-        locked: Sequence[KeyRequest],
-        owner: str,
+        self, stored: Mapping[KeyRequest, Storing], locked: Sequence[KeyRequest], owner: str
     ) -> None:
-        """Stores each entry for its seconds, and unlocks even if Redis is too full to store."""
-        calls = [
-            _call(
-                self.bucket(request),
-                "store",
-                [request.entry_name, *entry.stamps],
-                *(entries.encode(entry), _ms(life_s), _ms(life_s) + _STAMP_MARGIN_MS),
-            )
-            for request, (entry, life_s) in stored.items()
-        ]
+        """Stores each entry, and unlocks even if Redis is too full to store."""
+        calls: list[Call] = []
+        # Reads of absent ids would fill Redis with stamps that were taken for a whole TTL. These
+        # are shortened first, so that the other entries of a batch extend any that they share.
+        for request, (entry, life_s, is_negative) in stored.items():
+            bucket, brief_ms = self.bucket(request), _ms(life_s) + _BRIEF_MARGIN_MS
+            for name in _made_by_its_load(entry) if is_negative else ():
+                calls.append((bucket.slot, ("PEXPIRE", bucket.key(name), brief_ms, "LT")))
+        for request, (entry, life_s, is_negative) in stored.items():
+            bucket, life_ms = self.bucket(request), _ms(life_s)
+            stamp_ms = life_ms + (_BRIEF_MARGIN_MS if is_negative else _STAMP_MARGIN_MS)
+            names, data = [request.entry_name, *entry.stamps], entries.encode(entry, request.key)
+            calls.append(_call(bucket, "store", names, data, life_ms, stamp_ms))
         calls += [_call(self.bucket(each), "lease", [each.lock_name], owner, 0) for each in locked]
         if calls:
             await self._router.send(calls)
@@ -244,6 +282,16 @@ class Backend:
             self.clock = ClockReading(wire.microseconds(now), asked_us, monotonic_us())
         pairs = zip(names.items(), replies, strict=True)
         return {bucket: dict(zip(its, values, strict=True)) for (bucket, its), values in pairs}
+
+
+def _made_by_its_load(entry: Entry) -> list[str]:
+    """Returns the stamps of keys and tags that no older entry can depend on."""
+    return [
+        name
+        for name, stamp in entry.stamps.items()
+        if name.startswith((stamps.KEY, stamps.TAG))
+        if stamp and stamps.created_us(stamp) >= entry.began_us
+    ]
 
 
 def _call(bucket: Bucket, script: str, names: Iterable[str], *arguments: Any) -> Call:

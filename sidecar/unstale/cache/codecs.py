@@ -28,7 +28,8 @@ class Codec(Protocol):
 
     def dumps(self, value: Any, /) -> bytes | str: ...
 
-    def loads(self, data: bytes, /) -> Any: ...
+    def loads(self, data: Any, /) -> Any:
+        """Gets the bytes that `dumps` gave."""
 
 
 def codec_for(annotation: object) -> Codec:
@@ -73,7 +74,7 @@ class Exact:
             "annotation or with codec=codec_for(...); or give a codec"
         )
 
-    def loads(self, data: bytes, /) -> Any:
+    def loads(self, data: bytes | memoryview, /) -> Any:
         form, body = data[:1], memoryview(data)[1:]
         if form == _PLAIN:
             return _DECODER.decode(body)

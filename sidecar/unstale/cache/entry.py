@@ -1,10 +1,10 @@
-"""A guarded entry as Redis stores it, and the read rule that decides whether it may be served.
+"""A guarded entry, and the read rule that decides whether it may be served.
 
 Everything here is a pure function of its arguments. Times are by Redis's clock.
 """
 
 import zlib
-from collections.abc import Mapping, Set
+from collections.abc import Mapping, Sequence, Set
 
 import msgspec
 
@@ -12,11 +12,10 @@ from unstale.cache.clock import us
 from unstale.cache.policy import Policy
 from unstale.store import holds, stamps, watermark
 
-HEADER_BYTES = 18
 GONE = b""
 """An entry records this for a stamp that is known to have been deleted. It matches no stamp."""
 
-Identity = tuple[str | None, ...]
+Identity = int
 Values = Mapping[str, bytes | None]
 """Maps each name that one MGET asked a bucket for to its value, or to None if it was absent."""
 
@@ -36,9 +35,11 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
     identity: Identity | None = None
     """A decorated function records its return type and arguments, as two can spell one key."""
     codec: str = ""
-    payload: bytes = b""
+    payload: bytes | memoryview = b""
     own_sources: frozenset[str] | None = None
-    """The call that stored it had these sources. Inner reads added the others."""
+    """The call that stored it had these sources. The first release did not record them."""
+    seal: bytes = b""
+    """While this digest of the stamps' values has not been matched, every stamp counts as GONE."""
 
     def is_of(self, sources: frozenset[str]) -> bool:
         """Says whether a call with these sources stored it. Two databases can have one key."""
@@ -70,24 +71,9 @@ class Entry(msgspec.Struct, array_like=True, gc=False):
         return oldest_us if oldest_us > self.loaded_to_us else self.loaded_to_us
 
 
-_decode = msgspec.msgpack.Decoder(Entry).decode
-
-
-def encode(entry: Entry) -> bytes:
-    """Writes a header for the scripts (the format, and the load's start), a CRC and the fields."""
-    body = msgspec.msgpack.encode(entry)
-    return b"u1%016d%b%b" % (entry.began_us, zlib.crc32(body).to_bytes(4), body)
-
-
-def decode(stored: bytes) -> Entry | None:
-    """Returns None for anything that `encode` did not write."""
-    body = memoryview(stored)[HEADER_BYTES + 4 :]
-    if stored[:2] != b"u1" or not stored.startswith(zlib.crc32(body).to_bytes(4), HEADER_BYTES):
-        return None
-    try:
-        return _decode(body)
-    except msgspec.MsgspecError:
-        return None
+def identity_of(parts: Sequence[str | None]) -> Identity | None:
+    """It need only tell apart the few calls that spell one key, so a checksum is enough."""
+    return zlib.crc32(msgspec.msgpack.encode(parts)) if parts else None
 
 
 class Terms(msgspec.Struct, gc=False):
@@ -154,7 +140,7 @@ def judge(
         return Verdict("corrupt" if is_stored else "absent")
     if (
         not entry.stamps.keys() >= declared
-        or (terms.identity and entry.identity and terms.identity != entry.identity)
+        or (terms.identity != entry.identity and None not in (terms.identity, entry.identity))
         or entry.codec != terms.codec
         or not entry.is_of(terms.policy.source)
     ):

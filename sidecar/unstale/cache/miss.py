@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 import msgspec
 
-from unstale.cache.backend import Backend, Conflict, TakenStamps
+from unstale.cache.backend import Backend, Conflict, Storing, TakenStamps
 from unstale.cache.clock import ClockReading, monotonic_us, us
 from unstale.cache.drivers import Driver
 from unstale.cache.entry import GONE, Entry
@@ -171,11 +171,15 @@ class MissHandler:
 
 def _unexpired(
     read: Read, entries: dict[KeyRequest, Entry], taken: TakenStamps
-) -> dict[KeyRequest, tuple[Entry, float]]:
+) -> dict[KeyRequest, Storing]:
     """Returns the entries that have not expired, with the seconds that Redis is to keep each."""
     now_us = taken.clock.at_most(monotonic_us())
     return {
-        request: (entry, (entry.expires_us - now_us) / 1e6 + read.policy.stale)
+        request: Storing(
+            entry,
+            (entry.expires_us - now_us) / 1e6 + read.policy.stale,
+            read.policy.negative(read.results[request.key]),
+        )
         for request, entry in entries.items()
         if entry.expires_us > now_us
     }

@@ -12,7 +12,7 @@ from types import SimpleNamespace
 from typing import Any
 
 from unstale.cache import checks, codecs
-from unstale.cache.entry import Identity
+from unstale.cache.entry import Identity, identity_of
 from unstale.rules.template import Placeholder, Template, trim
 
 if sys.version_info >= (3, 14):
@@ -24,7 +24,7 @@ _MAX_INJECTED = 3
 _PLAIN = frozenset({int, str, bool, type(None)})
 """Equal values of one of these types are spelled alike, and never change."""
 
-CallNames = tuple[str, list[str], Identity]
+CallNames = tuple[str, list[str], Identity | None]
 """A call's names are its key, its tags and the identity that its entry records."""
 
 
@@ -107,7 +107,8 @@ class Signature:
             bound.apply_defaults()
             arguments = bound.arguments
         key, parts = _spell(self._key, arguments)
-        return key, [_spell(tag, arguments)[0] for tag in self._tags], (self._returns, *parts)
+        tags = [_spell(tag, arguments)[0] for tag in self._tags]
+        return key, tags, identity_of([self._returns, *parts])
 
     def _if_clear(self, /, *args: Any, **kwargs: Any) -> CallNames | None:
         names = self.names(args, kwargs)
@@ -151,7 +152,7 @@ def _parameters(template: Template) -> set[str]:
     return {each.parameter for each in _arguments(template)}
 
 
-def _spell(template: Template, arguments: Mapping[str, Any]) -> tuple[str, Identity]:
+def _spell(template: Template, arguments: Mapping[str, Any]) -> tuple[str, list[str | None]]:
     """Returns the name, and parts that keep what spelling drops, such as the space in "a "."""
     texts: list[str] = []
     parts: list[str | None] = []
@@ -174,4 +175,4 @@ def _spell(template: Template, arguments: Mapping[str, Any]) -> tuple[str, Ident
         texts.append(checks.text(placeholder.column, text))
         padding = value[len(value.rstrip(" ")) :] if isinstance(value, str) else ""
         parts.append(None if value is None else text + padding)
-    return template.join(texts), tuple(parts)
+    return template.join(texts), parts

@@ -8,7 +8,7 @@ from unstale.store.keyspace import SWEEP_PAGE, Keyspace, literal
 from unstale.transport import wire
 from unstale.transport.router import Refusal
 
-_HEADER, _HEADER_BYTES = re.compile(rb"u1([0-9]{16})"), 18
+_HEADER, _HEADER_BYTES = re.compile(rb"u1([0-9]{16})|u2(.{7})", re.DOTALL), 18
 
 
 class Reading(NamedTuple):
@@ -37,5 +37,5 @@ def delete_future_entries(store: Keyspace) -> Iterator[bool]:
 
 
 def _began_us(header: bytes | Refusal) -> int:
-    found = isinstance(header, bytes) and _HEADER.fullmatch(header)
-    return int(found[1]) if found else 0
+    found = isinstance(header, bytes) and _HEADER.match(header)
+    return int(found[1] or int.from_bytes(found[2])) if found else 0

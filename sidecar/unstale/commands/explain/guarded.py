@@ -109,8 +109,11 @@ def _why_unvouched(entry: Entry, seen: Snapshot) -> str:
 
 
 def _state(entry: Entry, name: str, seen: Snapshot) -> str:
-    now = seen.values[name]
-    return "matches" if now == entry.stamps[name] else "deleted" if now is None else "replaced"
+    if (now := seen.values[name]) is None:
+        return "deleted"
+    # A seal does not say which stamp broke it, but one that is older than the load did not.
+    is_old = entry.seal and now[:16].isdigit() and int(now[:16]) <= entry.began_us
+    return "matches" if is_old or now == entry.stamps[name] else "replaced"
 
 
 def _named(entry: Entry, kind: str) -> list[str]:

@@ -5,7 +5,7 @@ from itertools import islice
 from typing import NamedTuple
 from urllib.parse import unquote
 
-from unstale.cache import entry as entries
+from unstale.cache import stored as entries
 from unstale.cache.entry import Entry, Values
 from unstale.store import holds, watermark
 from unstale.store.client import Store
@@ -59,7 +59,7 @@ class Inspection(Store):
             names = [name, holds.NAME, *guards]
             (replies,) = self._send([(bucket.slot, ("MGET", *map(bucket.key, names)))])
             values = dict(zip(names, replies, strict=True))
-            if entry := entries.decode(values[name] or b""):
+            if entry := entries.decode(values[name] or b"", key):
                 guards.update(entry.stamps, map(watermark.name, entry.sources))
             if guards <= values.keys():
                 break
@@ -67,7 +67,10 @@ class Inspection(Store):
         in_force = holds.in_force(values[holds.NAME], now_us)
         its = {stamp: end for stamp, end in in_force.items() if stamp in guards}
         is_stored = values[name] is not None
-        return Snapshot(now_us, is_stored, entry, dict.fromkeys(guards) | values, its)
+        values = dict.fromkeys(guards) | values
+        if entry:
+            entries.unseal(entry, values)
+        return Snapshot(now_us, is_stored, entry, values, its)
 
     def _sets_listing(self, key: str, tag_sets: list[bytes]) -> list[bytes]:
         # A tag's key that is not a set holds nothing.
