@@ -8,6 +8,7 @@ from pathlib import Path
 from bench import (
     backlog,
     catalog,
+    cluster,
     costs,
     following,
     latency,
@@ -38,6 +39,7 @@ _MODULES = (
     costs,
     stale,
     catalog,
+    cluster,
     validation,
 )
 _BENCHMARKS = {each.__name__.removeprefix("bench."): each.measure for each in _MODULES}

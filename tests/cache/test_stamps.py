@@ -177,7 +177,7 @@ def test_the_stamps_of_an_absent_id_expire_soon_after_it_and_take_no_others_alon
     cache.get("acct:1", list, tags=["cust:1"])
     for _ in range(2):
         tags = {"acct:2": ["cust:1", "cust:2", "cust:3"], "acct:3": ["cust:3"]}
-        cache.get_many(tags.keys(), lambda _: {"acct:3": 0}, tags=tags)
+        cache.get_many(tags.keys(), lambda _: {"acct:2": None, "acct:3": 0}, tags=tags)
         assert max(map(seconds_left, ["k:acct:2", "t:cust:2"])) <= 10
         assert min(map(seconds_left, ["t:cust:1", "t:cust:3", "k:acct:3", "p:acct:", "p:"])) > 250
         server.delete("unstale:v1:e::acct:2")

@@ -75,3 +75,15 @@ def test_a_beat_that_cannot_be_written_is_explained_and_fails_no_probe(run, mist
 def test_a_url_that_cannot_work_is_refused_at_the_start(unstale, url, remedy):
     done = unstale("run", UNSTALE_DATABASE_URL=url)
     assert (done.returncode, remedy in done.stderr, "hunter2" in done.stderr) == (2, True, False)
+
+
+def test_fifty_sources_share_a_few_connections(stack, database, start_worker, tmp_path):
+    url = stack.ports.settings["UNSTALE_DATABASE_URL"]
+    (tmp_path / "many.toml").write_text("".join(f"[sources.many{n}]\n" for n in range(50)))
+    sidecar = start_worker([*UNSTALE, "run"], config=tmp_path / "many.toml", database_url=url)
+    beating = "SELECT FROM unstale_beat WHERE source_name LIKE 'many%' AND beat_seq > 2"
+    eventually(lambda: database.execute(beating).rowcount == 50, 60)
+    ours = database.execute("SELECT FROM pg_stat_activity WHERE application_name = 'unstale'")
+    sidecar.stop()
+    database.execute("DELETE FROM unstale_beat WHERE source_name LIKE 'many%'")
+    assert 1 <= ours.rowcount <= 4

@@ -168,3 +168,18 @@ def test_local_copies_follow_every_primary(shape):
         assert eventually(local_versions) == {1}
         Store(shape.url, Layout()).invalidate(Names(tags={"cust:3"}))
         eventually(lambda: min(local_versions() or [0]) > 1)
+
+
+def test_a_first_pass_reaches_entries_at_once_and_the_last_those_that_inherited_a_key(shape):
+    def outer(key):
+        return cache.get(key, lambda: cache.get("inner", lambda: next(loads)))
+
+    store, load, loads = Store(shape.url, Layout()), loader(), count()
+    with Cache(shape.url, budget=None) as cache:
+        for version, names in enumerate([Names(keys=set(KEYS)), Names({"cust:3"}), Names()], 1):
+            assert set(cache.get_many(KEYS, load, tags=["cust:3"]).values()) == {version}
+            store.invalidate_early(names)
+        store.invalidate(Names(keys=set(KEYS)))
+        assert set(map(outer, KEYS)) == {0}
+        store.invalidate(Names(keys={"inner"}))
+        assert set(map(outer, KEYS)) == {1}

@@ -121,7 +121,8 @@ class Backend:
             request.values = values[bucket]
             stored = request.values[request.entry_name] or b""
             request.header = stored[: entries.HEADER_BYTES]
-            if (entry := entries.decode(stored, request.key)) and entry.began_us > latest_us:
+            entry = entries.decode(stored, request.key, (request.tags, request.stamps))
+            if entry and entry.began_us > latest_us:
                 entry = None
                 self._reporter.warn_once(_STEPPED)
             found.append(entry)
@@ -210,7 +211,7 @@ class Backend:
         # are shortened first, so that the other entries of a batch extend any that they share.
         for request, (entry, life_s, is_negative) in stored.items():
             bucket, brief_ms = self.bucket(request), _ms(life_s) + _BRIEF_MARGIN_MS
-            for name in _made_by_its_load(entry) if is_negative else ():
+            for name in _made_by(owner, entry) if is_negative else ():
                 calls.append((bucket.slot, ("PEXPIRE", bucket.key(name), brief_ms, "LT")))
         for request, (entry, life_s, is_negative) in stored.items():
             bucket, life_ms = self.bucket(request), _ms(life_s)
@@ -284,13 +285,13 @@ class Backend:
         return {bucket: dict(zip(its, values, strict=True)) for (bucket, its), values in pairs}
 
 
-def _made_by_its_load(entry: Entry) -> list[str]:
-    """Returns the stamps of keys and tags that no older entry can depend on."""
+def _made_by(owner: str, entry: Entry) -> list[str]:
+    """Returns the stamps of keys and tags that the load created, which no older entry has."""
     return [
         name
         for name, stamp in entry.stamps.items()
         if name.startswith((stamps.KEY, stamps.TAG))
-        if stamp and stamps.created_us(stamp) >= entry.began_us
+        if stamp and owner.encode().startswith(stamp.split()[-1])
     ]
 
 

@@ -20,6 +20,10 @@ _CHECKSUM, _SEAL, _BODY = 9, 13, 21
 _CHECKED_BYTES = 16 * 1024
 """Checking all of a large value would double the cost of its hit."""
 
+Declared = tuple[Sequence[str] | None, set[str]]
+"""Gives a reader's tags, and the stamps of those and the key, which need not be derived again."""
+_UNDECLARED: Declared = (None, set())
+
 
 class _Body(msgspec.Struct, array_like=True, gc=False):
     """Redis stores the fields as an array, so add new ones only at the end, with defaults."""
@@ -72,11 +76,11 @@ def encode(entry: Entry, key: str) -> bytes:
     return b"%b%b%b" % (head, _checksum(head, rest[:_CHECKED_BYTES]), rest)
 
 
-def decode(stored: bytes, key: str) -> Entry | None:
+def decode(stored: bytes, key: str, declared: Declared = _UNDECLARED) -> Entry | None:
     """Returns None for anything but an entry. Pass the result to `unseal` before it is judged."""
     try:
         if stored.startswith(b"u2"):
-            return _from_second(stored, key)
+            return _from_second(stored, key, declared)
         return _from_first(stored) if stored.startswith(b"u1") else None
     except (msgspec.MsgspecError, UnicodeError):
         return None
@@ -91,13 +95,14 @@ def unseal(entry: Entry, values: Values) -> None:
             entry.stamps, entry.seal = dict(zip(names, found, strict=True)), b""
 
 
-def _from_second(stored: bytes, key: str) -> Entry | None:
+def _from_second(stored: bytes, key: str, declared: Declared) -> Entry | None:
     head = stored[:_CHECKSUM]
     if _checksum(head, stored[_SEAL : _SEAL + _CHECKED_BYTES]) != stored[_CHECKSUM:_SEAL]:
         return None
     body, began_us = _decode(memoryview(stored)[_BODY:]), int.from_bytes(head[2:])
-    names = stamps.of(key, body.tags)
-    names.update(body.other_stamps)
+    names = declared[1] if body.tags == declared[0] else stamps.of(key, body.tags)
+    if body.other_stamps:
+        names = names.union(body.other_stamps)
     return Entry(
         dict.fromkeys(names, GONE),
         body.sources,

@@ -39,6 +39,9 @@ class Store(Keyspace):
         )
         return run_blocking(work)
 
+    def invalidate_early(self, names: Names, *, itemize: bool = False) -> Tally:
+        return run_blocking(self._invalidator.run_early(names, itemize=itemize))
+
     def watermark_ages(self, sources: Collection[str]) -> dict[str, float | None]:
         """Returns each source's age in seconds in its slowest bucket, or None if one lacks it."""
         oldest = {}

@@ -11,9 +11,9 @@ from typing import Any
 import msgspec
 
 from unstale.rules.sweeps import Sweep
-from unstale.store import watermark
+from unstale.store import stamps, watermark
 from unstale.store.checkpoint import Advance, CheckpointMovedError, LastPass
-from unstale.store.layout import Bucket, Layout, slot_of
+from unstale.store.layout import Bucket, Layout, bucket_of, slot_of
 from unstale.store.names import Names
 from unstale.transport import wire
 from unstale.transport.router import Call, Refusal, Router
@@ -81,6 +81,7 @@ class Invalidator:
         last_pass: LastPass | None = None,
         itemize: bool = False,
         is_chore: bool = False,
+        has_stamps: bool = True,
     ) -> Tally:
         """Invalidates the names and what was found. A chore, such as a sweep, makes smaller calls.
 
@@ -90,7 +91,8 @@ class Invalidator:
         # Epochs go first: if a key is both raised and deleted, ending on the delete is safe.
         await self._raise(names.epochs, tally)
         sets, keys, chunk = list(found[0]), list(found[1]), _CHORE_CHUNK if is_chore else CHUNK
-        delete = partial(self._delete, names, sets, keys, chunk, last_pass, itemize, tally)
+        doomed = names.stamps() if has_stamps else []
+        delete = partial(self._delete, names, doomed, sets, keys, chunk, last_pass, itemize, tally)
         try:
             await delete(key_by_key=self._is_cluster)
         except Refusal as refusal:
@@ -99,6 +101,24 @@ class Invalidator:
                 raise
             await delete(key_by_key=True)
         return tally
+
+    async def run_early(self, names: Names, *, itemize: bool) -> Tally:
+        """Makes a first pass, which on a cluster leaves some work to the last.
+
+        A key's stamp lies outside its own bucket only for the entries that have inherited it.
+        """
+        if not self._is_cluster:
+            return await self.run(names, itemize=itemize)
+        everywhere = Names(names.tags, prefixes=names.prefixes).stamps()
+        by_bucket = {bucket: everywhere.copy() for bucket in self.buckets}
+        for key in names.keys:
+            by_bucket[bucket_of(key, self.buckets)].append(stamps.KEY + key)
+        calls: list[Call] = []
+        for bucket, its in by_bucket.items():
+            while some := take(its, 2 * NAMES_PER_CALL):
+                calls.append((bucket.slot, ("UNLINK", *map(bucket.key, some))))
+        await self._router.send(calls, despite_outage=True)
+        return await self.run(names, itemize=itemize, has_stamps=False)
 
     async def run_to_end(self, names: Names) -> Tally:
         """Also drains the tag sets that one run leaves unfinished, and returns the last tally."""
@@ -110,6 +130,7 @@ class Invalidator:
     async def _delete(
         self,
         names: Names,
+        stamp_names: list[str],
         found_sets: list[Key],
         found_keys: list[Key],
         chunk: int,
@@ -119,8 +140,7 @@ class Invalidator:
         *,
         key_by_key: bool,
     ) -> None:
-        stamps = names.stamps()
-        works = [_Work(index, stamps.copy(), chunk) for index in range(len(self.buckets))]
+        works = [_Work(index, stamp_names.copy(), chunk) for index in range(len(self.buckets))]
         first = works[0]
         first.sets = [*found_sets, *(self._layout.tag_prefix + tag for tag in names.tags)]
         first.keys, first.sweeps = [*found_keys, *names.keys], list(names.sweeps)
@@ -151,7 +171,7 @@ class Invalidator:
 
     def _call(self, work: _Work, token: str, last_pass: LastPass | None, itemize: bool) -> Call:
         bucket = self.buckets[work.index]
-        stamps = [bucket.start + each for each in take(work.stamps, 2 * NAMES_PER_CALL)]
+        stamp_keys = [bucket.start + each for each in take(work.stamps, 2 * NAMES_PER_CALL)]
         most = min(work.chunk, NAMES_PER_CALL)
         work.sets_sent, keys = take(work.sets, most), take(work.keys, most)
         undrained, drained = take(work.undrained), take(work.drained)
@@ -160,7 +180,7 @@ class Invalidator:
             "tag_prefix": self._layout.tag_prefix,
             "token": token,
             "itemize": itemize,
-            "stamps": len(stamps),
+            "stamps": len(stamp_keys),
             "tags": len(work.sets_sent),
             "chunk": work.chunk,
             "undrained": len(undrained),
@@ -175,7 +195,7 @@ class Invalidator:
             step["expect"] = checkpoint.revisions[work.index]
             step |= _advance_fields(Advance() if work.has_more else advance, bucket)
         own = map(bucket.key, ("drains", "sweeps", "covers", fenced))
-        declared = [*own, *stamps, *work.sets_sent, *keys]
+        declared = [*own, *stamp_keys, *work.sets_sent, *keys]
         return bucket.slot, wire.script(
             "invalidate", declared, [to_json(step), *undrained, *drained]
         )

@@ -8,6 +8,7 @@ import math
 from collections import deque
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
+from functools import partial
 
 import structlog
 
@@ -63,11 +64,11 @@ class Passes:
 
     def first(self, batch: Batch) -> None:
         if batch.names:
-            self._run(batch, None)
+            self._run(batch, self.store.invalidate_early)
             metrics.MOST_INVALIDATED.add([*batch.names.tags, *batch.names.keys])
 
     def last(self, batch: Batch, checkpoint: LastPass | None = None) -> None:
-        tally = self._run(batch, checkpoint)
+        tally = self._run(batch, partial(self.store.invalidate, last_pass=checkpoint))
         if tally.wrong_type:
             metrics.WRONG_TYPE.inc(tally.wrong_type)
             _log.warning("passed over tag keys that are not sets", count=tally.wrong_type)
@@ -75,11 +76,9 @@ class Passes:
             metrics.FORBIDDEN.inc(len(tally.forbidden))
             _log.error("passed over keys that Redis's ACL forbids", count=len(tally.forbidden))
 
-    def _run(self, batch: Batch, last: LastPass | None) -> Tally:
+    def _run(self, batch: Batch, invalidate: Callable[..., Tally]) -> Tally:
         try:
-            tally = self.store.invalidate(
-                batch.names, last_pass=last, itemize=bool(batch.decisions)
-            )
+            tally = invalidate(batch.names, itemize=bool(batch.decisions))
         except UnstaleError:
             metrics.FAILED.inc(batch.events)
             raise
