@@ -18,10 +18,11 @@ from unstale.cache.local import LocalCopies
 from unstale.cache.miss import MissHandler
 from unstale.cache.observing import Reporter, log
 from unstale.cache.policy import NO_SOURCE, Policy
+from unstale.cache.ranking import TOP_RANK, Demand
 from unstale.cache.reach import Reach
 from unstale.cache.read import KeyRequest, Read
 from unstale.cache.shapes import Shapes
-from unstale.errors import UnavailableError, UnstaleError
+from unstale.errors import OverloadedError, UnavailableError, UnstaleError
 from unstale.store import watermark
 from unstale.store.layout import Layout
 from unstale.store.names import Names
@@ -53,7 +54,7 @@ class Flow:
         self._driver, self._reporter, self._has_redis = driver, reporter, has_redis
         self._backend = Backend(driver, layout, skew_us, reporter)
         self._runner = runner = LoadRunner(driver, limits, reporter)
-        self._flights = Flights(driver)
+        self._flights, self._demand = Flights(driver), Demand()
         reach = Reach(self._backend, reporter, covered, is_strict)
         self._misses = MissHandler(driver, self._backend, runner, reach, reporter)
         self._audit = (
@@ -75,7 +76,11 @@ class Flow:
                 self._report_misses(read, requests, "redis")
                 await self._share(read, list(requests), has_redis=False)
             elif missing:
-                await self._share(read, missing, has_redis=True)
+                try:
+                    await self._share(read, missing, has_redis=True)
+                except OverloadedError:
+                    if not await self._serve_unvouched(read, missing):
+                        raise
         except BaseException:
             # The outer loader may catch this, and then depends on what the inner one read.
             if read.outer:
@@ -91,6 +96,7 @@ class Flow:
         is_cached = is_cached and not read.scope.is_bypassed and read.policy.budget != 0
         is_cached = is_cached and await self._fetch(read, [request], is_first=True) is not None
         await self._wait_out_lag(read)
+        read.progress.rank = TOP_RANK  # Its caller has committed, and cannot go back.
         if is_cached:
             await self._misses.fill(read, [request], lock_s=0)
         else:
@@ -158,6 +164,9 @@ class Flow:
             if entry is None or (cause and not may_be_stale):
                 missing.append(request)
                 read.is_held |= cause == "held"
+                if entry and cause == "unvouched":
+                    lapsed_us = max(_lapsed_us(read, entry, request.values), 1)
+                    request.reads_per_budget = us(policy.budget or 0) // lapsed_us
                 if is_first:
                     self._reporter.missed(request.key, policy.label, cause)
                 continue
@@ -189,6 +198,7 @@ class Flow:
         await self._wait_out_lag(read)
         since_us, flights, lock_s = monotonic_us(), self._flights, read.policy.lock_ttl
         earliest_us = flights.earliest_us(read, self._backend.clock)
+        read.progress.rank = self._demand.rank(missing)
         if read.snapshot_us or not lock_s:
             return await self._fill(read, missing, has_redis, lock_s, since_us)
         for _ in range(_MAX_FLIGHTS):
@@ -201,6 +211,7 @@ class Flow:
                     return await self._fill(read, missing, has_redis, lock_s, since_us)
                 finally:
                     flights.end(flight, read)
+            self._runner.promote(flight.progress, read.progress.rank)
             await flights.wait(flight, read, left_us)
             if flight.progress.refusal:
                 self._runner.refuse(read, flight.progress.refusal)
@@ -237,8 +248,35 @@ class Flow:
             if len(conflicts) > _MAX_CONFLICTS or waited_us > 2 * us(lock_s):
                 lock_s = 0
 
+    async def _serve_unvouched(self, read: Read, requests: Sequence[KeyRequest]) -> bool:
+        """Serves all that a refused read lacks, if its `stale_on_overload` allows, or says no."""
+        terms, policy = read.terms, read.policy
+        if not (policy.stale_on_overload and terms.may_serve_stale):
+            return False
+        # An invalidation or a hold may have come while the read waited.
+        requests = [request for request in requests if request.key not in read.results]
+        if (entries := await self._fetch(read, requests, is_first=False)) is None:
+            return False
+        now_us, stale_keys = self._backend.clock.at_most(monotonic_us()), 0
+        for request, entry in zip(requests, entries, strict=True):
+            cause = judge(terms, request.stamps, entry, request.values).cause
+            if entry is None or cause not in ("", "unvouched"):
+                return False
+            lapsed_us = _lapsed_us(read, entry, request.values)
+            if cause and (lapsed_us > us(policy.stale_on_overload) or entry.expires_us <= now_us):
+                return False
+            try:
+                read.results[request.key] = read.codec.loads(entry.payload)
+            except Exception:
+                return False
+            stale_keys += bool(cause)
+        for _ in range(stale_keys):
+            self._reporter.report("stale", policy.label, "overloaded")
+        return True
+
     async def _bypass(self, read: Read, requests: Sequence[KeyRequest]) -> None:
         self._report_misses(read, requests, "bypassed")
+        read.progress.rank = TOP_RANK  # A stall does not add to these, and should not stop them.
         if self._has_redis:
             await self._wait_out_lag(read)
         await self._misses.load_only(read, requests)
@@ -262,6 +300,11 @@ class Flow:
                     f"{cost}; check its spelling, the namespace and the sidecar's /freshz"
                 )
             self._sources_seen.add(source)
+
+
+def _lapsed_us(read: Read, entry: Entry, values: Values) -> int:
+    """Returns how long before the call a live entry became too old for its budget."""
+    return read.terms.floor_us + read.terms.skew_us - entry.vouched_to(values)
 
 
 def _live_hits(

@@ -2,7 +2,7 @@
 
 import math
 import threading
-from collections import Counter, OrderedDict
+from collections import Counter, OrderedDict, deque
 from collections.abc import Iterable, Mapping, Sequence, Set
 from concurrent.futures import Future
 from dataclasses import dataclass, field
@@ -13,10 +13,14 @@ from unstale.cache.clock import monotonic_us, us
 from unstale.cache.drivers import Driver, IsGone
 from unstale.cache.forks import ForkSafe
 from unstale.cache.observing import Reporter
-from unstale.cache.read import Read
+from unstale.cache.ranking import Line
+from unstale.cache.read import Progress, Read
 from unstale.errors import CircuitOpenError, OverloadedError
 
 _RECLAIM_EVERY_S = 0.5
+_TURNS_REMEMBERED = 64
+_SHORT_LINE = 0.1
+"""A line is short while it would be served within this share of `Limits.wait`."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +30,7 @@ class Limits:
     loads: int = 64
     """At most this many loaders run at once."""
     wait: float = 10.0
-    """A load waits at most this many seconds for its turn."""
+    """A load waits at most this many seconds for its turn, and not at all if it expects more."""
     tenant_prefix: str | None = None
     """In keys that start with this, the text up to the next colon names a tenant."""
     tenant_loads: int = 8
@@ -69,6 +73,8 @@ class Slot:
     borrower: "Slot | None" = None
     next_borrowers: Waiters = field(default_factory=OrderedDict)
     parked_for: str | None = None
+    rank: int = 0
+    granted_us: int = 0
 
     def __enter__(self) -> "Slot":
         return self
@@ -82,7 +88,9 @@ class Slot:
 
 
 class LoadQueue(ForkSafe):
-    """Grants turns in order of arrival. No release looks at a waiter that it cannot help.
+    """Grants turns by rank and arrival. No release looks at a waiter that it cannot help.
+
+    Whoever joins a short line gets the lowest rank, so only overload lets one load pass another.
 
     A waiter that reaches the front while its tenant is full moves to that tenant's queue. Those
     queues therefore have the oldest waiters, and go first.
@@ -99,8 +107,10 @@ class LoadQueue(ForkSafe):
         self._lock = threading.Lock()
         self._running: set[Slot] = set()
         self._by_tenant: Counter[str] = Counter()
-        self._waiting: Waiters = OrderedDict()
-        self._parked: dict[str, Waiters] = {}
+        self._waiting: Line[Slot] = Line()
+        self._parked: dict[str, Line[Slot]] = {}
+        self._turn_s, self._turns_ended, self._granted_us = 0.0, 0, 0
+        self._ranks_granted: deque[int] = deque(maxlen=_TURNS_REMEMBERED)
         self._eased: OrderedDict[str, None] = OrderedDict()  # These tenants may have room.
 
     def slot(
@@ -121,23 +131,45 @@ class LoadQueue(ForkSafe):
             return True
         return len(self._running) < self._limits.loads and self._full_tenant(slot) is None
 
-    def request(self, slot: Slot) -> bool:
+    def request(self, slot: Slot, rank: int = 0) -> bool:
         """Says whether the slot is granted. If not, wait for `granted`. Release it either way."""
         if not (slot.granted.running() or slot.granted.done()):
             slot.granted.set_running_or_notify_cancel()  # From now on no waiter can cancel it.
             with self._lock:
-                self._waiting[slot] = None
+                slot.rank = rank if rank and self._is_long(slot) else 0
+                self._waiting.add(slot, slot.rank)
                 if slot.outer:
                     slot.outer.next_borrowers[slot] = None
                     self._lend(slot.outer)
                 self._serve()
         return slot.granted.done()
 
+    def promote(self, slot: Slot, rank: int) -> None:
+        with self._lock:
+            line = self._line_of(slot)
+            if rank > slot.rank and self._is_long(slot) and line.discard(slot, slot.rank):
+                slot.rank = rank
+                line.add(slot, rank)
+
+    def expected_wait_s(self, slot: Slot, *, is_last: bool) -> float:
+        """Estimates a waiter's wait. Unless it `is_last` of its rank, only higher ranks count."""
+        with self._lock:
+            if slot.granted.done() or slot.outer or not self._is_long(slot):
+                return 0.0
+            ahead = self._line_of(slot).count_from(slot.rank + (not is_last)) - is_last
+            if slot.parked_for is not None:
+                return self._time_for(ahead, self._limits.tenant_loads)
+            # Higher ranks will go on taking the share of the turns that they have lately taken.
+            left_over = sum(rank <= slot.rank for rank in self._ranks_granted)
+            share = (left_over + 1) / (len(self._ranks_granted) + 1)
+            return self._time_for(ahead, self._limits.loads) / share
+
     def release(self, slot: Slot) -> None:
         """Does nothing to a slot that is released already, or was never requested."""
         with self._lock:
             if slot in self._running:
                 self._running.remove(slot)
+                self._time_turn(slot)
                 for tenant in slot.tenants:
                     self._by_tenant[tenant] -= 1
                     if not self._by_tenant[tenant]:
@@ -157,6 +189,28 @@ class LoadQueue(ForkSafe):
             for slot in gone:
                 self.release(slot)
 
+    def _time_turn(self, slot: Slot) -> None:
+        """Keeps a moving mean, which one endless load must not spoil."""
+        turn_s = min((monotonic_us() - slot.granted_us) / 1e6, self._limits.wait)
+        self._turns_ended += 1
+        self._turn_s += (turn_s - self._turn_s) / min(self._turns_ended, _TURNS_REMEMBERED)
+
+    def _time_for(self, waiters: int, at_once: int) -> float:
+        # If the database hangs, no turn ends, and only the time since the last grant shows it.
+        return waiters * max(self._turn_s, (monotonic_us() - self._granted_us) / 1e6) / at_once
+
+    def _is_long(self, slot: Slot) -> bool:
+        limits, tenant = self._limits, self._full_tenant(slot)
+        wait_s = self._time_for(len(self._waiting), limits.loads)
+        if tenant in self._parked:
+            wait_s += self._time_for(len(self._parked[tenant]), limits.tenant_loads)
+        return wait_s > limits.wait * _SHORT_LINE
+
+    def _line_of(self, slot: Slot) -> Line[Slot]:
+        if slot.parked_for is None:
+            return self._waiting
+        return self._parked.get(slot.parked_for, self._waiting)  # A fork empties the lines.
+
     def _lend(self, lender: Slot) -> None:
         if lender.next_borrowers and not lender.borrower:
             lender.borrower = next(iter(lender.next_borrowers))
@@ -166,20 +220,22 @@ class LoadQueue(ForkSafe):
         while len(self._running) < self._limits.loads and (slot := self._next()):
             if (tenant := self._full_tenant(slot)) is None:
                 self._running.add(slot)
+                self._granted_us = slot.granted_us = monotonic_us()
+                self._ranks_granted.append(slot.rank)
                 self._by_tenant.update(slot.tenants)
                 self._grant(slot)
             else:
                 self._dequeue(slot)
                 slot.parked_for = tenant
-                self._parked.setdefault(tenant, OrderedDict())[slot] = None
+                self._parked.setdefault(tenant, Line()).add(slot, slot.rank)
 
     def _next(self) -> Slot | None:
         while self._eased:
             tenant = next(iter(self._eased))
             if tenant in self._parked and not self._is_full(tenant):
-                return next(iter(self._parked[tenant]))
+                return self._parked[tenant].first()
             del self._eased[tenant]
-        return next(iter(self._waiting), None)
+        return self._waiting.first()
 
     def _grant(self, slot: Slot) -> None:
         self._withdraw(slot)
@@ -191,13 +247,10 @@ class LoadQueue(ForkSafe):
             slot.outer.next_borrowers.pop(slot, None)
 
     def _dequeue(self, slot: Slot) -> None:
+        self._line_of(slot).discard(slot, slot.rank)
         tenant, slot.parked_for = slot.parked_for, None
-        if tenant is None:
-            self._waiting.pop(slot, None)
-        elif tenant in self._parked:
-            self._parked[tenant].pop(slot, None)
-            if not self._parked[tenant]:
-                del self._parked[tenant]
+        if tenant in self._parked and not self._parked[tenant]:
+            del self._parked[tenant]
 
     def _full_tenant(self, slot: Slot) -> str | None:
         return next(filter(self._is_full, slot.tenants), None)
@@ -252,7 +305,15 @@ class LoadRunner:
         """Makes a slot, which a `with` block releases."""
         self.queue.reclaim()
         outer = read.outer.slot if read.outer else None
-        return self.queue.slot(keys, outer, self._driver.watch_caller())
+        slot = read.progress.slot = self.queue.slot(keys, outer, self._driver.watch_caller())
+        return slot
+
+    def promote(self, progress: Progress, rank: int) -> None:
+        """Raises the rank of another call's load, whether or not that has joined the queue yet."""
+        if rank > progress.rank:
+            progress.rank = rank
+            if progress.slot:
+                self.queue.promote(progress.slot, rank)
 
     async def run(self, read: Read, keys: Sequence[str]) -> None:
         """Waits for a turn, and puts the values in `read.results`."""
@@ -274,15 +335,17 @@ class LoadRunner:
         # A nested load is part of its outer one, which may be the open circuit's one try.
         if not (slot.outer or self._breaker.allows()):
             self.refuse(read, "circuit-open")
-        if self.queue.request(slot):
+        if self.queue.request(slot, progress.rank):
             return
         progress.waiting_since_us = monotonic_us()
+        expected_s = self.queue.expected_wait_s(slot, is_last=True)
         try:
-            while (left_s := self._limits.wait - progress.queued_us() / 1e6) > 0:
+            while (left_s := self._limits.wait - progress.queued_us() / 1e6) > expected_s:
                 await self._driver.wait(slot.granted, min(left_s, _RECLAIM_EVERY_S))
                 if slot.granted.done():
                     return
                 self.queue.reclaim()
+                expected_s = self.queue.expected_wait_s(slot, is_last=False)
         finally:
             progress.waiting_since_us, progress.waited_us = None, progress.queued_us()
         if not slot.granted.done():
@@ -293,7 +356,7 @@ class LoadRunner:
         self._reporter.report("rejected", label, cause)
         if cause == "circuit-open":
             raise CircuitOpenError(f"not loading {label}: the last loads all failed")
-        raise OverloadedError(f"not loading {label}: it gets no turn within {self._limits.wait} s")
+        raise OverloadedError(f"not loading {label}: no turn is to be had in {self._limits.wait} s")
 
     async def call(
         self, read: Read, keys: Sequence[str], slot: Slot, locks: Set[str] = frozenset()

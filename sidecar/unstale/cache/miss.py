@@ -98,10 +98,11 @@ class MissHandler:
         """
         queue, life_s, is_admitted = self._runner.queue, read.policy.ttl + read.policy.stale, False
         taken: TakenStamps | Conflict | None = None
+        rank = read.progress.rank
         try:
             if queue.has_room(slot):
                 taken = await self._backend.take(requests, owner, lock_s, life_s)
-                if lock_s and isinstance(taken, TakenStamps) and not queue.request(slot):
+                if lock_s and isinstance(taken, TakenStamps) and not queue.request(slot, rank):
                     await self._backend.unlock(requests, owner)
                     taken = None
             elif lock_s:

@@ -29,6 +29,9 @@ class Options(TypedDict, total=False):
     negative_ttl: float
     stale: float
     """A value may be served this much longer while it reloads, which is outside the promise."""
+    stale_on_overload: float
+    """In place of a refusal, an entry may be served this long past its budget, unless it is known
+    to be invalidated. That is outside the promise."""
     refresh_ahead: float
     """A hit this close to its expiry reloads in the background."""
     reload_interval: float
@@ -57,6 +60,7 @@ class Policy(NamedTuple):
     negative: Callable[[Any], bool] = _is_none
     negative_ttl: float = 5.0
     stale: float = 0.0
+    stale_on_overload: float = 0.0
     refresh_ahead: float = 0.0
     reload_interval: float = 0.0
     lock_ttl: float = 5.0
@@ -74,10 +78,14 @@ class Policy(NamedTuple):
             )
         new = self._replace(**{name: _CHECKS[name](name, value) for name, value in options.items()})
         if (budget := new.budget) is not None:
-            if "stale" not in options and (self.budget is None or budget < self.budget):
+            is_shorter = self.budget is None or budget < self.budget
+            if is_shorter and "stale" not in options:
                 new = new._replace(stale=0.0)  # Whoever asks for a shorter budget means it.
-            if budget == 0 and new.stale:
-                raise ValueError("stale cannot go with budget=0, which always asks the source")
+            if is_shorter and "stale_on_overload" not in options:
+                new = new._replace(stale_on_overload=0.0)
+            if budget == 0 and (new.stale or new.stale_on_overload):
+                name = "stale" if new.stale else "stale_on_overload"
+                raise ValueError(f"{name} cannot go with budget=0, which always asks the source")
             if "reload_interval" in options and new.reload_interval > budget:
                 raise ValueError(f"reload_interval may not exceed the budget of {budget} s")
         if "refresh_ahead" in options and new.refresh_ahead >= new.ttl:

@@ -15,7 +15,7 @@ _NO_HOLDS: Set[str] = frozenset()
 class KeyRequest:
     """Describes one key of a read: its names within its bucket, and what Redis last said of it."""
 
-    __slots__ = ("entry_name", "header", "key", "stamps", "tags", "values")
+    __slots__ = ("entry_name", "header", "key", "reads_per_budget", "stamps", "tags", "values")
 
     def __init__(self, key: str, tags: Sequence[str], version: str) -> None:
         self.key, self.tags = key, tags
@@ -25,6 +25,8 @@ class KeyRequest:
         """The entry began with these bytes when it was last read."""
         self.values: Values = {}
         """That read found these values in the key's bucket."""
+        self.reads_per_budget = 0
+        """This estimates how hot the key is, from how soon after its entry's lapse it was read."""
 
     @property
     def lock_name(self) -> str:
@@ -35,7 +37,8 @@ class Progress:
     """Shows how far a call's load has come, also to the calls that share it."""
 
     def __init__(self) -> None:
-        self.sharers = 0
+        self.sharers = self.rank = 0
+        self.slot: Any = None
         self.waited_us = 0
         """The call's finished waits for turns took this long."""
         self.waiting_since_us: int | None = None

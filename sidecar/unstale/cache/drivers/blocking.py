@@ -12,9 +12,11 @@ import redis
 from redis.retry import Retry
 
 from unstale.cache.drivers import IsGone, Work, topology_of
-from unstale.cache.drivers.connections import FAILURES, IdleConnections, OutageGuard
+from unstale.cache.drivers.connections import FAILURES, IdleConnections, OutageGuard, Turns
 from unstale.transport import pools
 from unstale.transport.wire import Command, run_blocking
+
+_Node = tuple[Any, IdleConnections, OutageGuard, Turns]
 
 
 class BlockingDriver:
@@ -22,12 +24,12 @@ class BlockingDriver:
         self.topology = topology_of(server, redis.Redis)
         self._server: Any = server  # A client that is collected closes its pool.
         self._timeout_s, self._is_ours = timeout_s, isinstance(server, str)
-        self._nodes: dict[str, tuple[Any, IdleConnections, OutageGuard]] = {}
+        self._nodes: dict[str, _Node] = {}
         if server:
             self._attach(self.topology.example)  # A bad option is an error now.
 
     def close(self) -> None:
-        for pool, _, _ in tuple(self._nodes.values()) if self._is_ours else ():
+        for pool, *_ in tuple(self._nodes.values()) if self._is_ours else ():
             pool.disconnect()
 
     def describe(self, address: str) -> str:
@@ -36,13 +38,18 @@ class BlockingDriver:
     async def send(
         self, address: str, commands: Sequence[Command], despite_outage: bool
     ) -> list[Any]:
-        pool, idle, outage = self._nodes.get(address) or self._attach(address)
-        is_probe = outage.check(despite_outage)
+        pool, idle, outage, turns = self._nodes.get(address) or self._attach(address)
+        is_probe, free = outage.check(despite_outage), turns.free
+        must_wait = free.empty()
+        free.get()
         try:
+            if must_wait and not is_probe:  # Those whom it waited for may have met an outage.
+                is_probe = outage.check(despite_outage)
             replies = self._exchange(pool, idle, commands)
         except FAILURES as error:
             raise outage.failed(error) from None
         finally:
+            free.put(None)
             if is_probe:
                 outage.probe_ended()
         outage.answered(replies)
@@ -79,13 +86,14 @@ class BlockingDriver:
     def watch_caller(self) -> IsGone:
         return lambda: False  # A thread always runs its `finally`.
 
-    def _attach(self, address: str) -> tuple[Any, IdleConnections, OutageGuard]:
+    def _attach(self, address: str) -> _Node:
         if self._is_ours:
             url = self.topology.url(address)
             pool = pools.from_url(redis.ConnectionPool, Retry, url, self._timeout_s)
         else:
             pool = self._server.connection_pool
-        return self._nodes.setdefault(address, (pool, IdleConnections(), OutageGuard(pool)))
+        node = pool, IdleConnections(), OutageGuard(pool), Turns(pool)
+        return self._nodes.setdefault(address, node)
 
     def _exchange(self, pool: Any, idle: IdleConnections, commands: Sequence[Command]) -> list[Any]:
         connection, is_warm = idle.take()

@@ -1,5 +1,6 @@
 """Keeps what both drivers know of one server: whether it is down, and its idle connections."""
 
+import queue
 from typing import Any
 
 import redis
@@ -13,6 +14,8 @@ from unstale.transport import pools
 
 FAILURES = (redis.RedisError, OSError)
 _ROUTED = ("NOSCRIPT", "MOVED", "ASK")  # The router acts on these.
+MAX_CONNECTIONS = 64
+"""A cache has this many to a server at most: for all threads, or for each event loop."""
 _COOLDOWN_S = 1.0
 _WARM_US = 500_000
 # A probe may never end: its client has no timeout, or it stayed behind in a fork's parent.
@@ -68,6 +71,19 @@ class OutageGuard:
                 code,
                 str(refusal).partition(", with args")[0],  # The arguments hold keys and values.
             )
+
+
+class Turns(ForkSafe):
+    """Bounds the threads that use connections. A queue costs a hit far less than a Semaphore."""
+
+    def __init__(self, pool: Any) -> None:
+        self._count = min(MAX_CONNECTIONS, pool.max_connections)
+        super().__init__()
+
+    def reset(self) -> None:
+        self.free: queue.SimpleQueue[None] = queue.SimpleQueue()
+        for _ in range(self._count):
+            self.free.put(None)
 
 
 class IdleConnections(ForkSafe):

@@ -12,12 +12,18 @@ import redis.asyncio
 from redis.asyncio.retry import Retry
 
 from unstale.cache.drivers import IsGone, Work, loops, topology_of
-from unstale.cache.drivers.connections import FAILURES, IdleConnections, OutageGuard
+from unstale.cache.drivers.connections import (
+    FAILURES,
+    MAX_CONNECTIONS,
+    IdleConnections,
+    OutageGuard,
+)
+from unstale.cache.drivers.patience import Patience
 from unstale.errors import UnavailableError
 from unstale.transport import pools
 from unstale.transport.wire import Command
 
-_MAX_CONNECTIONS = 64
+_MAX_PAUSES_WHILE_CONNECTING = 3
 
 
 class EventedDriver:
@@ -133,7 +139,7 @@ class _Pool(redis.asyncio.ConnectionPool):
 class _Connections:
     def __init__(self, pool: Any, *, is_ours: bool) -> None:
         self.pool, self._is_ours, self._idle = pool, is_ours, IdleConnections()
-        self.turns = asyncio.Semaphore(min(_MAX_CONNECTIONS, pool.max_connections))
+        self.turns = asyncio.Semaphore(min(MAX_CONNECTIONS, pool.max_connections))
 
     async def close(self) -> None:
         if self._is_ours:
@@ -144,15 +150,9 @@ class _Connections:
         if not is_warm:
             if connection:
                 await self.pool.release(connection)
-            connection = await self.pool.get_connection(*pools.GET_CONNECTION_ARGUMENTS)
-        replies = []
+            connection = await self._connect()
         try:
-            await connection.send_packed_command(pools.pack(commands))
-            for _ in commands:
-                try:
-                    replies.append(await connection.read_response(disable_decoding=True))
-                except redis.ResponseError as refusal:
-                    replies.append(pools.with_code(refusal))
+            replies = await _ask(connection, commands)
             if pools.was_demoted(replies):
                 await connection.disconnect(nowait=True)
         except GeneratorExit:
@@ -166,3 +166,34 @@ class _Connections:
         else:
             await self.pool.release(connection)
         return replies
+
+    async def _connect(self) -> Any:
+        """Tries again if redis-py's timeout came of a pause of the event loop."""
+        options, pauses = self.pool.connection_kwargs, 0
+        timeouts_s = options.get("socket_connect_timeout"), options.get("socket_timeout")
+        while True:
+            with Patience(min(filter(None, timeouts_s), default=None), only_watches=True) as watch:
+                try:
+                    return await self.pool.get_connection(*pools.GET_CONNECTION_ARGUMENTS)
+                except redis.TimeoutError:
+                    if not watch.saw_pause or (pauses := pauses + 1) > _MAX_PAUSES_WHILE_CONNECTING:
+                        raise
+
+
+async def _ask(connection: Any, commands: Sequence[Command]) -> list[Any]:
+    """Makes one round trip, and applies the connection's timeout to each reply in its own way."""
+    replies = []
+    timeout_s, connection.socket_timeout = connection.socket_timeout, None
+    try:
+        with Patience(timeout_s) as patience:
+            await connection.send_packed_command(pools.pack(commands))
+            for _ in commands:
+                patience.renew()
+                try:
+                    replies.append(await connection.read_response(disable_decoding=True))
+                except redis.ResponseError as refusal:
+                    replies.append(pools.with_code(refusal))
+    finally:
+        if connection.socket_timeout is None:  # A server's notice of maintenance may have set it.
+            connection.socket_timeout = timeout_s
+    return replies
