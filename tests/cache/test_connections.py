@@ -16,13 +16,14 @@ from unstale import AsyncCache, Cache
 
 @pytest.mark.parametrize("is_client", [False, True])
 @pytest.mark.parametrize("is_connected", [False, True])
-def test_a_pause_of_the_event_loop_is_no_outage(url, is_connected, is_client):
+def test_a_pause_of_the_event_loop_is_no_outage(server, url, is_connected, is_client):
     async def read_across_a_pause(turns_before_it):
         client = redis.asyncio.Redis.from_url(url, socket_timeout=0.2, socket_connect_timeout=0.2)
         options = {"budget": None, "timeout": 0.2, "observer": seen.append}
         async with client, AsyncCache(client if is_client else url, **options) as cache:
             if is_connected:
                 await cache.get("k", int)
+            server.client_pause(30)  # The reply comes during the loop's pause.
             reader = asyncio.create_task(cache.get("k", int))
             for _ in range(turns_before_it):
                 await asyncio.sleep(0)
@@ -30,7 +31,7 @@ def test_a_pause_of_the_event_loop_is_no_outage(url, is_connected, is_client):
             await reader
 
     seen = []
-    for turns in (1, 2, 3):
+    for turns in (1, 8):
         asyncio.run(read_across_a_pause(turns))
     assert "redis_error" not in [each.kind for each in seen]
 
