@@ -7,10 +7,12 @@ from pathlib import Path
 
 from bench import (
     backlog,
+    bulk,
     catalog,
     cluster,
     costs,
     following,
+    idle,
     latency,
     memory,
     neighbours,
@@ -35,8 +37,10 @@ _MODULES = (
     memory,
     takeover,
     update,
+    bulk,
     backlog,
     latency,
+    idle,
     costs,
     stale,
     stall,

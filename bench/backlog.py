@@ -49,6 +49,7 @@ def measure(rig: Rig) -> Iterator[Result]:
     for ours, other, times in (
         (OURS_TAG, USUAL_TAG.title, 3),
         (OURS_KEY, _READING, 0.8),
+        (OURS_KEY, USUAL_KEY.title, 1),
     ):
         ratio = found.ratio(ours.title, other)
         yield Target(f"{title} by {ours.form}, against '{other}'", ratio, at_least=times)

@@ -23,7 +23,7 @@ def measure(rig: Rig) -> Iterator[Result]:
     for each in (USUAL_KEY, OURS_TAG):
         rig.redis.flushall()
         with each.running(rig):
-            _delays_ms(rig, each, 500, CUSTOMERS[:10_000])
+            delays_ms(rig, each, 500, CUSTOMERS[:10_000])
     runs = alternate({each.title: partial(_run, rig, each) for each in pipelines})
     for rate in sorted(_MEASURED):
         at_rate = {name: [run[rate] for run in its] for name, its in runs.items()}
@@ -37,11 +37,11 @@ def measure(rig: Rig) -> Iterator[Result]:
 def _run(rig: Rig, pipeline: Pipeline) -> dict[int, list[float]]:
     rig.redis.flushall()
     with pipeline.running(rig):
-        _delays_ms(rig, pipeline, *_WARM_UP)
-        return {rate: _delays_ms(rig, pipeline, rate, ids) for rate, ids in _MEASURED.items()}
+        delays_ms(rig, pipeline, *_WARM_UP)
+        return {rate: delays_ms(rig, pipeline, rate, ids) for rate, ids in _MEASURED.items()}
 
 
-def _delays_ms(rig: Rig, pipeline: Pipeline, rate: int, customers: range) -> list[float]:
+def delays_ms(rig: Rig, pipeline: Pipeline, rate: int, customers: range) -> list[float]:
     pipeline.fill(rig.redis, customers)
     rig.redis.config_set("notify-keyspace-events", "Eg")
     with rig.redis.pubsub() as news, ThreadPoolExecutor(1) as pool:

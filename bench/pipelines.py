@@ -1,7 +1,7 @@
 """The ways from a changed customer to its deleted key: the usual ones, and ours."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import AbstractContextManager, contextmanager
 from typing import Any, Literal, NamedTuple
 
@@ -28,6 +28,8 @@ class Pipeline(NamedTuple):
     """Whether it finds a key through its tag set, or knows its name."""
     is_ours: bool = False
     is_tuned: bool = True
+    changes: Mapping[str, str] = {}
+    """These replace settings of its connector."""
 
     @contextmanager
     def running(self, rig: Rig, **settings: str) -> Iterator[Daemon | None]:
@@ -65,7 +67,7 @@ class Pipeline(NamedTuple):
         rule = {"table": "public.customer_ref", f"{self.form}s": template}
         changes = {_RULES: "customer"} | {f"{_RULES}.customer.{k}": v for k, v in rule.items()}
         tables = {"table.include.list": "public.customer_ref,public.unstale_beat"}
-        config = connectors.like_the_demo(name, changes | tables)
+        config = connectors.like_the_demo(name, {**changes, **tables, **self.changes})
         if not self.is_ours:
             config = {k: v for k, v in config.items() if not k.startswith("transforms")}
             config |= {"table.include.list": rule["table"], "snapshot.mode": "no_data"}
@@ -80,6 +82,9 @@ USUAL_KEY = Pipeline("Usual, 500 keys for each DEL", "key", is_tuned=False)
 TUNED_KEY = Pipeline("Usual DEL, with our connector settings", "key")
 OURS_TAG = Pipeline("unstale, by tag", "tag", is_ours=True)
 OURS_KEY = Pipeline("unstale, by key", "key", is_ours=True)
+OURS_BULK = OURS_KEY._replace(
+    title="unstale, by key, with bulk", changes={f"{_RULES}.customer.bulk": "1000"}
+)
 
 
 def await_vouching(rig: Rig, topic: Topic) -> None:

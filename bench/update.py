@@ -5,6 +5,7 @@ from collections.abc import Iterator
 from functools import partial
 
 from bench.pipelines import (
+    OURS_BULK,
     OURS_KEY,
     OURS_TAG,
     TUNED_KEY,
@@ -17,18 +18,22 @@ from bench.pipelines import (
 from bench.results import Chart, Result, Target, alternate
 from bench.rig import CUSTOMERS, Rig
 from stack import progress
+from stack.caches import await_watermark
+from stack.daemons import eventually
 
 
 def measure(rig: Rig) -> Iterator[Result]:
-    pipelines = (USUAL_TAG, USUAL_KEY, TUNED_KEY, OURS_TAG, OURS_KEY)
+    pipelines = (USUAL_TAG, USUAL_KEY, TUNED_KEY, OURS_TAG, OURS_KEY, OURS_BULK)
     progress("  warming Kafka and Connect up")
     for each in (USUAL_KEY, OURS_KEY):
         _run(rig, each)
     runs = alternate({each.title: partial(_run, rig, each) for each in pipelines})
     title = f"An update of {len(CUSTOMERS):,} rows"
     yield (found := Chart(f"{title}, commit to last key deleted", "s", runs))
-    ratio = min(found.ratio(each.title, OURS_KEY.title) for each in (USUAL_TAG, USUAL_KEY))
-    yield Target(f"{title}, times quicker than the usual's better form", ratio, at_least=2)
+    for ours, how, times in ((OURS_KEY, "", 2), (OURS_BULK, " with bulk", 3)):
+        ratio = min(found.ratio(each.title, ours.title) for each in (USUAL_TAG, USUAL_KEY))
+        what = f"{title}{how}, times quicker than the usual's better form"
+        yield Target(what, ratio, at_least=times)
 
 
 def _run(rig: Rig, pipeline: Pipeline) -> float:
@@ -40,4 +45,7 @@ def _run(rig: Rig, pipeline: Pipeline) -> float:
             rig.rename(customers)
             seconds = seconds_until(rig.redis, own)
             time.sleep(1)  # A settle pass must not delete the next run's keys.
+            if pipeline.is_ours:  # After a widening, Debezium may still be reading.
+                await_watermark(rig.redis)
+                eventually(lambda: not rig.redis.exists("unstale:v1:sweeps"), 60)
     return seconds
