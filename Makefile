@@ -18,7 +18,7 @@ quick: $(VENV) ## Run the tests that need at most a Redis
 
 test: $(VENV) ## Run every test, on services of their own
 	@$(BIN)/python -m stack mvn connect test
-	$(BIN)/pytest --numprocesses 3 --dist loadfile
+	$(BIN)/pytest --numprocesses 4 --dist loadgroup --no-loadscope-reorder
 
 soak: $(VENV) ## Run the property-based tests for longer, on a fresh seed; SEED=7 repeats a run
 	$(BIN)/pytest --hypothesis-profile=long --timeout=0 \

@@ -19,6 +19,8 @@ from stack.native import NativeStack
 from stack.ports import Ports
 from stack.topics import Topic
 
+_SHARING_FOLDERS = ("aws", "faults", "released", "secured", "topologies")
+"""The tests of each of these share services that no others use, so one process runs them all."""
 _UNTIMED = {"deadline": None, "suppress_health_check": [HealthCheck.too_slow], "database": None}
 hypothesis_settings.register_profile("seeded", derandomize=True, max_examples=100, **_UNTIMED)
 hypothesis_settings.register_profile(
@@ -42,10 +44,24 @@ def beyond_redis():
 
 
 @pytest.hookimpl(tryfirst=True)  # Before `-m` reads the marks.
-def pytest_collection_modifyitems(items):
+def pytest_collection_modifyitems(config, items):
     for item in items:
         if "beyond_redis" not in item.fixturenames:
             item.add_marker("quick")
+    if getattr(config.option, "loadgroup", False):
+        _schedule(items)
+
+
+def _schedule(items):
+    """Gives each process whole files or folders, and leaves quick files to fill the last gaps."""
+    slow = {item.path for item in items if not item.get_closest_marker("quick")}
+    for item in items:
+        folder = item.path.parent.name
+        group = folder if folder in _SHARING_FOLDERS else f"{folder}.{item.path.stem}"
+        item.add_marker(pytest.mark.xdist_group(group))
+    items.sort(
+        key=lambda item: (item.path.parent.name not in _SHARING_FOLDERS, item.path not in slow)
+    )
 
 
 @pytest.hookimpl(wrapper=True)
