@@ -107,7 +107,13 @@ class Sentinel(Servers):
 
     def fail_over(self) -> None:
         """Kills the primary, waits for the promotion, and brings it back as a replica."""
-        self._replace(self.primary, self.replica, lambda: None)
+
+        def forget_the_cut() -> None:
+            """Sentinels promote no replica that was cut off for ten times their patience."""
+            again = self.node(self.replica).pipeline(transaction=False)
+            again.replicaof("NO", "ONE").replicaof(HOST, self.primary).execute()
+
+        self._replace(self.primary, self.replica, forget_the_cut)
         self.primary, self.replica = self.replica, self.primary
         self._commands[self.replica][2:] = ["--replicaof", HOST, self.primary]
         self.revive(self.replica)
@@ -120,7 +126,6 @@ class Sentinel(Servers):
         _until(lambda: self.is_in_step(self.primary, self.replica))
         watching = [
             f"sentinel monitor cache {HOST} {self.primary} 2",
-            # A replica that was cut off for over ten times this is never promoted.
             "sentinel down-after-milliseconds cache 1500",
             "sentinel failover-timeout cache 3000",
         ]

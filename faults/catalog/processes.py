@@ -89,7 +89,15 @@ FAULTS = [
         Fault(f"{name}-{how}", partial(steps, name), name, stalls=True)
         for name in ("connect", "kafka", "postgres")
         for how, steps in (("killed", _server_killed), ("frozen", _server_frozen))
-        if (name, how) != ("connect", "killed")
+        if how == "frozen" or name == "kafka"
+    ),
+    # A crash may take back a commit that was read, so it invalidates every table.
+    Fault(
+        "postgres-killed",
+        partial(_server_killed, "postgres"),
+        "postgres",
+        stalls=True,
+        keeps_entries=False,
     ),
     Fault("connect-killed", partial(_server_killed, "connect"), "connect", "kafka", stalls=True),
     Fault(
