@@ -3,8 +3,11 @@
 import gc
 import logging
 import os
+import sys
 import threading
 from contextlib import closing
+from itertools import chain, repeat
+from types import SimpleNamespace
 
 import pytest
 
@@ -12,6 +15,8 @@ from stack.caches import calls
 from stack.daemons import eventually
 from stack.relay import Relay
 from unstale import Cache, Limits, depends_on
+from unstale.cache import audit
+from unstale.cache.local import LocalCopies
 
 TAGS = ["acct:7"]
 
@@ -236,6 +241,38 @@ def test_local_hits_are_audited(new_cache, load, seen, beat, age):
     eventually(lambda: (beat(), cache.get("k", load), seen["hit:local"] > 5)[2])
     before = load.calls
     eventually(lambda: (beat(), cache.get("k", load), load.calls > before)[2])
+
+
+def test_every_key_of_a_local_batch_is_audited(new_cache, seen, monkeypatch):
+    cache, loads = new_cache(local=10, audit=0.5), []
+    draws = SimpleNamespace(random=lambda: 0.9)
+    monkeypatch.setattr(audit, "_random", draws)
+
+    def local_hits():
+        seen.clear()
+        cache.get_many(["a", "b"], lambda keys: loads.append(keys) or dict.fromkeys(keys, 1))
+        return seen["hit:local"]
+
+    eventually(lambda: local_hits() == 2)
+    draws.random = chain([0.1], repeat(0.9)).__next__  # Only the first key is picked.
+    assert (local_hits(), loads[1:]) == (1, [["a"]])
+
+
+def test_invalidating_does_not_fail_while_another_thread_makes_a_cache(url):
+    """The tracer stands for a thread that gets a turn at every step of the invalidation."""
+    caches = [Cache(url, local=1) for _ in range(2)]
+
+    def make_one(*_):
+        if len(caches) < 200:
+            caches.append(Cache(url, local=1))
+
+    tracer = sys.gettrace()
+    sys.settrace(make_one)
+    try:
+        LocalCopies.note_invalidation()
+    finally:
+        sys.settrace(tracer)
+    assert len(caches) > 3
 
 
 @pytest.mark.filterwarnings("ignore:.*fork.*:DeprecationWarning")

@@ -2,6 +2,7 @@
 
 import enum
 import json
+from concurrent.futures import ThreadPoolExecutor
 from datetime import datetime
 from decimal import Decimal
 from uuid import UUID
@@ -12,6 +13,7 @@ from hypothesis import strategies as st
 from prometheus_client import CollectorRegistry
 
 from stack.caches import calls
+from stack.daemons import eventually
 from tests.worker.listed_topic import PARTITION, ListedTopic
 from unstale import Cache, UnreachableNameError, depends_on, name
 from unstale.cache.shapes import Shape, guess_shape
@@ -229,6 +231,21 @@ def test_a_change_of_the_rules_counts_at_once(new_cache, announce, is_vouched_fo
     announce(BANK)
     with pytest.raises(UnreachableNameError):
         cache.get("b", int, tags=["order:4"])
+
+
+def test_strict_also_raises_for_those_who_shared_the_load(new_cache):
+    cache = new_cache(strict=True, lock_ttl=60)
+    flights = cache._flow._flights._by_name
+
+    def load():
+        if not shared:
+            shared.append(threads.submit(cache.get, "bad", int))
+            eventually(lambda: any(each.progress.sharers for each in flights.values()))
+
+    shared = []
+    with ThreadPoolExecutor(1) as threads, pytest.raises(UnreachableNameError):
+        cache.get("bad", load)
+    assert type(shared[0].exception()) is UnreachableNameError
 
 
 def test_hits_never_fetch_the_rules_and_misses_seldom(new_cache, server, age, skip_ahead):

@@ -9,6 +9,7 @@ import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
+from types import SimpleNamespace
 
 import pytest
 
@@ -198,6 +199,17 @@ def test_an_unstored_value_is_no_fresher_than_its_inner_reads(
     eventually(lambda: sharers(cache))
     slow.release()
     assert stricter.result(30) == "new"
+
+
+def test_a_sharer_s_codec_gets_bytes_and_not_the_leader_s_buffer(new_cache, down, threads, slow):
+    codec = SimpleNamespace(dumps=lambda value: value, loads=lambda data: data)
+    cache = new_cache(down, codec=codec, lock_ttl=60)
+    threads.submit(cache.get, "k", lambda: bytearray(slow()[0].encode()))
+    eventually(lambda: slow.started)
+    sharer = threads.submit(cache.get, "k", bytearray)
+    eventually(lambda: sharers(cache))
+    slow.release()
+    assert (type(value := sharer.result()), value) == (bytes, b"slow")
 
 
 def test_a_loader_may_read_its_own_key(new_cache, either, threads):

@@ -47,8 +47,9 @@ class Audit:
 
     def diverts(self) -> bool:
         """Picks a share of local hits. Each must then ask Redis, and is sampled there."""
-        self._is_owed = _random.random() < self._rate
-        return self._is_owed
+        if is_picked := _random.random() < self._rate:
+            self._is_owed = True  # A later key or another thread must not take that back.
+        return is_picked
 
     async def check(self, served: Read, hits: Mapping[KeyRequest, Entry]) -> None:
         """Reloads now, while the caller's connection and arguments are good. It never fails."""

@@ -97,7 +97,7 @@ class Flights(ForkSafe):
                 if _may_hand_over(read, load):
                     with suppress(Exception):  # The leader itself needs no codec.
                         flight.payloads = {
-                            name: read.dumps(read.results[key])
+                            name: memoryview(read.dumps(read.results[key])).tobytes()
                             for name, key in flight.names.items()
                             if key in loaded
                         }

@@ -22,7 +22,7 @@ from unstale.cache.ranking import TOP_RANK, Demand
 from unstale.cache.reach import Reach
 from unstale.cache.read import KeyRequest, Read
 from unstale.cache.shapes import Shapes
-from unstale.errors import OverloadedError, UnavailableError, UnstaleError
+from unstale.errors import OverloadedError, UnavailableError, UnreachableNameError, UnstaleError
 from unstale.store import watermark
 from unstale.store.layout import Layout
 from unstale.store.names import Names
@@ -209,6 +209,9 @@ class Flow:
             if is_leader:
                 try:
                     return await self._fill(read, missing, has_redis, lock_s, since_us)
+                except UnreachableNameError:
+                    read.results.clear()  # Otherwise the waiters would get what `strict` refuses.
+                    raise
                 finally:
                     flights.end(flight, read)
             self._runner.promote(flight.progress, read.progress.rank)

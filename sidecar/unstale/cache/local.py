@@ -47,7 +47,7 @@ class LocalCopies(ForkSafe):
 
     invalidated_at_us = 0
     """Some cache of this process last invalidated then. A mirror must have heard Redis since."""
-    _all: ClassVar["weakref.WeakSet[LocalCopies]"] = weakref.WeakSet()
+    _all: ClassVar["weakref.WeakValueDictionary[int, LocalCopies]"] = weakref.WeakValueDictionary()
 
     def __init__(
         self,
@@ -63,7 +63,7 @@ class LocalCopies(ForkSafe):
         self.max_entries, self._max_bytes = max_entries, max_bytes
         self._mirrors: dict[str, Mirror] = {}
         super().__init__()
-        self._all.add(self)
+        self._all[id(self)] = self
         weakref.finalize(self, _close_all, self._mirrors)
 
     def reset(self) -> None:
@@ -80,9 +80,10 @@ class LocalCopies(ForkSafe):
     def note_invalidation(cls) -> None:
         """Keeps every copy in this process from being served until its push can have arrived."""
         cls.invalidated_at_us = monotonic_us()
-        for each in tuple(cls._all):
-            for mirror in tuple(each._mirrors.values()):
-                mirror.wake()
+        for reference in cls._all.valuerefs():  # It copies in one step, unlike an iteration.
+            if each := reference():
+                for mirror in tuple(each._mirrors.values()):
+                    mirror.wake()
 
     def get(
         self,
