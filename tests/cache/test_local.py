@@ -188,6 +188,11 @@ def test_a_flush_or_a_break_ends_every_copy(server, read, is_local, command):
     eventually(lambda: is_local(read))
 
 
+def test_a_swapped_database_ends_every_copy_though_redis_pushes_nothing(server, read):
+    server.swapdb(0, 5)
+    eventually(lambda: read() > 1, 10)
+
+
 def test_a_second_of_silence_ends_every_copy(stack, new_cache, load, is_local, skip_ahead):
     with closing(Relay(stack.ports.redis)) as relay:
         cache = new_cache(f"redis://127.0.0.1:{relay.port}", local=10, budget=None, timeout=0.5)

@@ -17,13 +17,15 @@ import hiredis
 import redis
 
 from unstale.cache.clock import TRUSTED_US, ClockReading, monotonic_us
-from unstale.store import holds, watermark
+from unstale.store import holds, stamps, watermark
 from unstale.store.layout import Bucket
 from unstale.transport import pools, wire
 
 _POLL_S = 0.25
 _NAMES_PER_CALL = 500
 _WATERMARK = watermark.name("")
+_ALWAYS_READ = (holds.NAME, stamps.EVERYTHING)
+"""They show a bucket that has moved, and a SWAPDB, for which Redis pushes nothing."""
 _ALL_HELD = b'{"p:": 99999999999999}'
 """The mirror shows this in place of holds that it has not read yet."""
 _NO_CLOCK = ClockReading(0, -TRUSTED_US, 0)
@@ -119,12 +121,12 @@ class Mirror:
                 raise PermissionError(refusal) from None
 
     def _poll(self) -> None:
-        """Reads the time and the names that are due. The holds show whether a bucket has moved."""
+        """Reads the time and the names that are due."""
         asked_us, calls = monotonic_us(), []
         with self._lock:
             due, self._due = self._due, defaultdict(set)
             for start, values in self._buckets.items():
-                names = [holds.NAME, *(name for name in due[start] if name in values.users)]
+                names = [*_ALWAYS_READ, *(name for name in due[start] if name in values.users)]
                 starts = range(0, len(names), _NAMES_PER_CALL)
                 calls += [(values, names[each : each + _NAMES_PER_CALL]) for each in starts]
         commands = [("MGET", *map(values.bucket.key, names)) for values, names in calls]
