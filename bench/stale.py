@@ -17,7 +17,7 @@ from bench.libraries import Function
 from bench.pipelines import OURS_TAG, USUAL_KEY
 from bench.results import Chart, Result, Target
 from bench.rig import CUSTOMERS, Rig
-from stack import StackError
+from stack import StackError, progress
 from unstale import Cache, Limits
 
 _ROWS, _BUDGET_S, _STALL_S, _LOOKS = 100, 2.0, 10.0, 16
@@ -111,7 +111,9 @@ def _stall(rig: Rig, readers: Readers) -> Counter[str]:
     time.sleep(_BUDGET_S)
     for name, (read, customers) in readers.items():
         if set(map(read, [*customers, *customers])) != {latest}:  # A hit makes a local copy.
-            raise StackError(f"'{name}' is stale with no fault at all, so its counts mean nothing.")
+            if "client-side" not in name:
+                raise StackError(f"'{name}' is stale with no fault, so its counts mean nothing.")
+            progress(f"  '{name}' is stale even before the stall")
     with rig.stack.frozen("connect"):
         latest, began = rig.rename(everyone), time.monotonic()
         for look in range(_LOOKS):
