@@ -6,7 +6,7 @@ The Python API is what this module, `unstale.outbox` and `unstale.prometheus` ex
 
 from unstale.cache.api import AsyncCache, Cache
 from unstale.cache.codecs import Codec, codec_for
-from unstale.cache.loading import Limits
+from unstale.cache.limits import Limits
 from unstale.cache.observing import Observation
 from unstale.cache.scope import depends_on
 from unstale.errors import CircuitOpenError, OverloadedError, UnreachableNameError

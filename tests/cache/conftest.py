@@ -180,6 +180,28 @@ def unstale(settings, tmp_path, monkeypatch):
 
 
 @pytest.fixture
+def threads():
+    with ThreadPoolExecutor(40) as pool:
+        yield pool
+
+
+@pytest.fixture
+def slow(threads):
+    """Gives a loader that runs until `slow.release()`."""
+    may_finish = threading.Event()
+
+    def loader():
+        loader.started.append(1)
+        may_finish.wait()
+        return loader.make()
+
+    loader.make = lambda: "slow"
+    loader.started, loader.release = [], may_finish.set
+    yield loader
+    may_finish.set()
+
+
+@pytest.fixture
 def load():
     """Returns 1, then 2, and so on. It first runs `load.during`, once."""
 

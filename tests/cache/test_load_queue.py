@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from unstale import Limits
-from unstale.cache.loading import LoadQueue
+from unstale.cache.load_queue import LoadQueue
 
 
 def request(queue, tenants, outer=None):

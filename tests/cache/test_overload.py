@@ -1,22 +1,15 @@
 """Tests who is refused when more loads are asked for than the cap lets through."""
 
 import threading
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 
 import pytest
 
 from stack.daemons import eventually
 from unstale import Limits, OverloadedError
-from unstale.cache.loading import LoadQueue
+from unstale.cache.load_queue import LoadQueue
 
 WAIT_S = 600
-
-
-@pytest.fixture
-def threads():
-    with ThreadPoolExecutor(40) as pool:
-        yield pool
 
 
 @pytest.fixture

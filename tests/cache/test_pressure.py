@@ -1,36 +1,13 @@
 """Tests single flight, the cap, the circuit breaker, and a Redis that fails."""
 
 import socket
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 from stack.daemons import eventually
 from stack.ports import HOST, unused_ports
 from unstale import CircuitOpenError, Limits, OverloadedError
-
-
-@pytest.fixture
-def threads():
-    with ThreadPoolExecutor(40) as pool:
-        yield pool
-
-
-@pytest.fixture
-def slow(threads):
-    """Gives a loader that runs until `slow.release()`."""
-    may_finish = threading.Event()
-
-    def loader():
-        loader.started.append(1)
-        may_finish.wait()
-        return "slow"
-
-    loader.started, loader.release = [], may_finish.set
-    yield loader
-    may_finish.set()
 
 
 def test_readers_with_nothing_in_common_but_redis_share_one_load(new_cache, threads, slow, seen):

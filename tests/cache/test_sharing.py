@@ -5,9 +5,7 @@ import json
 import os
 import random
 import signal
-import threading
 import time
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import nullcontext
 from types import SimpleNamespace
 
@@ -30,24 +28,10 @@ def either(request):
 
 
 @pytest.fixture
-def threads():
-    with ThreadPoolExecutor(40) as pool:
-        yield pool
-
-
-@pytest.fixture
-def slow(threads):
-    """Gives a loader that runs until `slow.release()`."""
-    may_finish = threading.Event()
-
-    def loader():
-        loader.started.append(1)
-        may_finish.wait()
-        return ["slow"]
-
-    loader.started, loader.release = [], may_finish.set
-    yield loader
-    may_finish.set()
+def slow(slow):
+    """Here its value is one that a caller could change."""
+    slow.make = lambda: ["slow"]
+    return slow
 
 
 def sharers(cache):

@@ -11,7 +11,7 @@ from unstale.cache.checks import TagsByKey
 from unstale.cache.clock import monotonic_us, us
 from unstale.cache.drivers import Driver
 from unstale.cache.flow import Flow
-from unstale.cache.loading import Limits
+from unstale.cache.limits import Limits
 from unstale.cache.local import ABSENT
 from unstale.cache.observing import Observer, Reporter
 from unstale.cache.policy import Options, Policy
@@ -128,6 +128,19 @@ class BaseCache(Generic[D]):
         )
         return Read(checks.function("load", load), policy, self._skew_us, token_us), request
 
+    def _get(
+        self, key: str, load: object, tags: object, after: object, options: Options
+    ) -> tuple[Any, Step | None]:
+        """Returns a local hit, or else the coroutine that reads the key through Redis."""
+        policy = self._policy.changed(options) if options else self._policy
+        token_us = None if after is None else scope.read_token("after", after)
+        if self._local and type(key) is str:
+            tags = tags if type(tags) is list else checks.texts("tags", tags)
+            if (value := self._local.get(key, tags, policy, token_us)) is not ABSENT:
+                return value, None
+        read, request = self._one(key, load, tags, token_us, policy)
+        return None, self._flow.get(read, [request])
+
     async def _many(
         self, keys: object, load: object, tags: TagsByKey, after: object, options: Options
     ) -> dict[str, Any]:
@@ -226,14 +239,11 @@ class Cache(BaseCache["BlockingDriver"]):
         **options: Unpack[Options],
     ) -> T:
         """Returns the cached value, or else `load()`'s. `after` is a `token()`."""
-        policy = self._policy.changed(options) if options else self._policy
-        token_us = None if after is None else scope.read_token("after", after)
-        if self._local and type(key) is str:
-            tags = tags if type(tags) is list else checks.texts("tags", tags)
-            if (value := self._local.get(key, tags, policy, token_us)) is not ABSENT:
-                return value  # type: ignore[no-any-return]
-        read, request = self._one(key, load, tags, token_us, policy)
-        return cast(T, run_blocking(self._flow.get(read, [request]))[key])
+        value: T
+        value, step = self._get(key, load, tags, after, options)
+        if step:
+            value = run_blocking(step)[key]
+        return value
 
     def get_many(
         self,
@@ -334,14 +344,11 @@ class AsyncCache(BaseCache["EventedDriver"]):
         after: str | None = None,
         **options: Unpack[Options],
     ) -> T:
-        policy = self._policy.changed(options) if options else self._policy
-        token_us = None if after is None else scope.read_token("after", after)
-        if self._local and type(key) is str:
-            tags = tags if type(tags) is list else checks.texts("tags", tags)
-            if (value := self._local.get(key, tags, policy, token_us)) is not ABSENT:
-                return value  # type: ignore[no-any-return]
-        read, request = self._one(key, load, tags, token_us, policy)
-        return cast(T, (await self._flow.get(read, [request]))[key])
+        value: T
+        value, step = self._get(key, load, tags, after, options)
+        if step:
+            value = (await step)[key]
+        return value
 
     async def get_many(
         self,

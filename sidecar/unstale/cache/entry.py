@@ -20,8 +20,8 @@ Values = Mapping[str, bytes | None]
 """Maps each name that one MGET asked a bucket for to its value, or to None if it was absent."""
 
 
-class Entry(msgspec.Struct, array_like=True, gc=False):
-    """Redis stores the fields as an array, so add new ones only at the end, with defaults."""
+class Entry(msgspec.Struct, gc=False):
+    """This is an entry in memory. `stored.py` has the forms that Redis keeps."""
 
     stamps: dict[str, bytes]
     sources: frozenset[str]

@@ -13,7 +13,8 @@ from unstale.cache.clock import monotonic_us, us
 from unstale.cache.drivers import Driver
 from unstale.cache.entry import Entry, Values, is_near_expiry, judge
 from unstale.cache.flights import Flights
-from unstale.cache.loading import Limits, LoadRunner
+from unstale.cache.limits import Limits
+from unstale.cache.loading import LoadRunner
 from unstale.cache.local import LocalCopies
 from unstale.cache.miss import MissHandler
 from unstale.cache.observing import Reporter, log

@@ -14,7 +14,8 @@ from unstale.cache.backend import Backend, Conflict, Storing, TakenStamps
 from unstale.cache.clock import ClockReading, monotonic_us, us
 from unstale.cache.drivers import Driver
 from unstale.cache.entry import GONE, Entry
-from unstale.cache.loading import LoadRunner, Slot
+from unstale.cache.load_queue import Slot
+from unstale.cache.loading import LoadRunner
 from unstale.cache.observing import Reporter
 from unstale.cache.policy import DEFAULT_BUDGET_S
 from unstale.cache.reach import Loaded, Proof, Reach

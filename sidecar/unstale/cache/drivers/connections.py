@@ -5,9 +5,9 @@ from typing import Any
 
 import redis
 
+from unstale.cache.breaker import Breaker
 from unstale.cache.clock import monotonic_us
 from unstale.cache.forks import ForkSafe
-from unstale.cache.loading import Breaker
 from unstale.cache.observing import log
 from unstale.errors import UnavailableError
 from unstale.transport import pools
